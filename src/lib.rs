@@ -1,1 +1,21 @@
+//! Visual relationship detection from cached detector features.
 
+#[doc(hidden)]
+pub mod cli;
+
+mod cache;
+
+mod device;
+
+mod error;
+
+mod progress;
+
+mod scene;
+
+mod text;
+
+pub use device::{Compute, DeviceChoice};
+pub use error::{Error, ErrorKind, Result};
+pub use progress::Progress;
+pub use scene::{BBox, Task};

@@ -1,0 +1,27 @@
+//! Compiles the small C++ bridge to libtorch, and links so that the binary starts with no environment variables.
+
+use std::env;
+use std::path::PathBuf;
+
+fn main() {
+    println!("cargo::rerun-if-changed=src/device/bridge.cpp");
+    // torch-sys exports nothing when it is built for documentation alone.
+    let Some(lib) = env::var_os("DEP_TCH_LIBTORCH_LIB").map(PathBuf::from) else { return };
+    let lib = lib.canonicalize().expect("LIBTORCH names a folder that holds lib/ and include/");
+
+    cc::Build::new()
+        .cpp(true)
+        .std("c++17")
+        .opt_level(1)
+        .debug(false)
+        .flag("-isystem")
+        .flag(lib.with_file_name("include"))
+        .file("src/device/bridge.cpp")
+        .compile("relcache_bridge");
+
+    println!("cargo::rustc-link-arg=-Wl,-rpath,{}", lib.display());
+    // Nothing calls libtorch.so itself, but it is what pulls in the CUDA library.
+    println!("cargo::rustc-link-arg=-Wl,--no-as-needed");
+    println!("cargo::rustc-link-arg=-ltorch");
+    println!("cargo::rustc-env=RELCACHE_LIBTORCH={}", lib.display());
+}

@@ -1,0 +1,60 @@
+//! The command line: the only module that prints. It is no part of the library's API.
+
+mod output;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::error::{ErrorKind, Result};
+use terminal::Terminal;
+
+/// The exit status of a command that finished but had to leave some input out.
+const PARTLY: u8 = 3;
+
+/// Visual relationship detection: run the detector once, then train scene graph heads from the cache.
+#[derive(Parser)]
+#[command(name = "relcache", version, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print a shell's completion script
+    #[command(
+        after_help = "Example:\n  relcache completions bash > ~/.local/share/bash-completion/completions/relcache"
+    )]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Command {
+    fn run(self, terminal: &Terminal) -> Result<ExitCode> {
+        match self {
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "relcache", &mut script);
+                output::line(String::from_utf8_lossy(&script))?;
+                Ok(ExitCode::SUCCESS)
+            }
+        }
+    }
+}
+
+/// Runs the program on the process's arguments.
+pub fn main() -> ExitCode {
+    let terminal = Terminal::new();
+    match Cli::parse().command.run(&terminal) {
+        Ok(status) => status,
+        Err(error) if error.kind() == ErrorKind::ClosedPipe => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal.fail(&error);
+            ExitCode::from(if error.kind() == ErrorKind::Interrupted { 130 } else { 1 })
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Progress and messages, on standard error: a bar on a terminal, plain lines elsewhere.
+
+use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use console::style;
+use indicatif::{HumanDuration, ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use super::output::printable;
+use crate::error::{Context, Error, Result};
+use crate::progress::Progress;
+use crate::text::grouped;
+
+const PLAIN_LINE_EVERY: Duration = Duration::from_secs(10);
+
+struct Stage {
+    bar: ProgressBar,
+    last_line: Instant,
+}
+
+pub(super) struct Terminal {
+    interactive: bool,
+    stage: Mutex<Option<Stage>>,
+    stop: Arc<AtomicBool>,
+}
+
+impl Terminal {
+    pub fn new() -> Self {
+        Self { interactive: io::stderr().is_terminal(), stage: Mutex::new(None), stop: Arc::default() }
+    }
+
+    /// From here on, SIGINT and SIGTERM ask the work to stop. A second SIGINT ends the process at once.
+    pub fn stop_gracefully(&self) -> Result<()> {
+        signal_hook::flag::register_conditional_shutdown(SIGINT, 130, self.stop.clone()).context("signals")?;
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register(signal, self.stop.clone()).context("signals")?;
+        }
+        Ok(())
+    }
+
+    pub fn fail(&self, error: &Error) {
+        self.end();
+        self.say(style("error: ").red().bold(), &error.to_string());
+        if let Some(help) = error.help() {
+            self.say(style("help: ").cyan().bold(), help);
+        }
+    }
+
+    fn stage(&self) -> MutexGuard<'_, Option<Stage>> {
+        self.stage.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn say(&self, prefix: console::StyledObject<&str>, message: &str) {
+        let text = message.lines().map(printable).collect::<Vec<_>>().join("\n");
+        let write = || write_line(&format!("{}{text}", prefix.for_stderr()));
+        match self.stage().as_ref() {
+            Some(stage) => stage.bar.suspend(write),
+            None => write(),
+        }
+    }
+}
+
+/// A closed standard error is no reason to stop the work.
+fn write_line(line: &str) {
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+fn rate(per_second: f64) -> String {
+    if per_second < 100.0 { format!("{per_second:.1}") } else { grouped(per_second as u64) }
+}
+
+impl Progress for Terminal {
+    fn begin(&self, stage: &str, total: u64, unit: &str) {
+        self.end();
+        let target = if self.interactive { ProgressDrawTarget::stderr() } else { ProgressDrawTarget::hidden() };
+        let template = "{prefix} {wide_bar} {human_pos}/{human_len}, {rate} {msg}/s, {eta} left";
+        let look = ProgressStyle::with_template(template).expect("the template is valid").with_key(
+            "rate",
+            |state: &ProgressState, out: &mut dyn std::fmt::Write| {
+                let _ = out.write_str(&rate(state.per_sec()));
+            },
+        );
+        let bar = ProgressBar::with_draw_target(Some(total), target)
+            .with_style(look)
+            .with_prefix(printable(stage))
+            .with_message(unit.to_owned());
+        *self.stage() = Some(Stage { bar, last_line: Instant::now() });
+    }
+
+    fn advance(&self, units: u64) {
+        let mut stage = self.stage();
+        let Some(Stage { bar, last_line }) = stage.as_mut() else { return };
+        bar.inc(units);
+        if !self.interactive && last_line.elapsed() >= PLAIN_LINE_EVERY {
+            *last_line = Instant::now();
+            let (done, total) = (grouped(bar.position()), grouped(bar.length().unwrap_or(0)));
+            let (stage, unit, left) = (bar.prefix(), bar.message(), HumanDuration(bar.eta()));
+            write_line(&format!("{stage}: {done}/{total}, {} {unit}/s, {left} left", rate(bar.per_sec())));
+        }
+    }
+
+    fn end(&self) {
+        if let Some(stage) = self.stage().take() {
+            stage.bar.finish_and_clear();
+        }
+    }
+
+    fn note(&self, message: &str) {
+        self.say(style(""), message);
+    }
+
+    fn warn(&self, message: &str) {
+        self.say(style("warning: ").yellow().bold(), message);
+    }
+
+    fn should_stop(&self) -> bool {
+        self.stop.load(Ordering::Relaxed)
+    }
+}

@@ -1,0 +1,45 @@
+//! What the user asks for: a device and a memory budget.
+
+use std::str::FromStr;
+
+use crate::error::{Error, Result, bail};
+
+/// Where tensors should run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DeviceChoice {
+    /// The card with the most free memory, or the CPU where no card works.
+    #[default]
+    Auto,
+    /// The CPU.
+    Cpu,
+    /// This card, or with `None` the one with the most free memory. It is an error if there is none.
+    Cuda(Option<usize>),
+}
+
+impl FromStr for DeviceChoice {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.to_lowercase().as_str() {
+            "auto" => Ok(Self::Auto),
+            "cpu" => Ok(Self::Cpu),
+            "cuda" => Ok(Self::Cuda(None)),
+            other => match other.strip_prefix("cuda:").and_then(|index| index.parse().ok()) {
+                Some(index) => Ok(Self::Cuda(Some(index))),
+                None => bail!("expected auto, cpu, cuda or cuda:N"),
+            },
+        }
+    }
+}
+
+/// A device and how much of it to use.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Compute {
+    /// Where tensors run.
+    pub device: DeviceChoice,
+    /// The most bytes of tensors on the device. `None` is what a card has free less a margin, and no limit on the CPU.
+    /// libtorch's allocators belong to the process, so the cap covers its other tensors too.
+    pub memory: Option<u64>,
+}

@@ -1,0 +1,35 @@
+//! Slices to tensors and back.
+
+use tch::kind::Element;
+use tch::{Device, Kind, Tensor};
+
+/// A copy of `values` on the device, as `kind`. One side of `shape` may be -1, unless `values` is empty.
+///
+/// To a card it goes through pinned memory, so the call returns before the copy is done.
+pub(crate) fn upload_as<T: Element>(values: &[T], shape: &[i64], kind: Kind, device: Device) -> Tensor {
+    if values.is_empty() {
+        return Tensor::empty([0], (kind, device)).view(shape);
+    }
+    // SAFETY: the view has the slice's own length and type, is only read, and is dropped before this returns.
+    let borrowed =
+        unsafe { Tensor::from_blob(values.as_ptr().cast(), &[values.len() as i64], &[1], T::KIND, Device::Cpu) };
+    let copy = match device {
+        Device::Cuda(_) => borrowed.pin_memory(device).to_device_(device, T::KIND, true, false).to_kind(kind),
+        _ => borrowed.to_device_(device, kind, false, true),
+    };
+    copy.view(shape)
+}
+
+/// [`upload_as`], keeping the type.
+pub(crate) fn upload<T: Element>(values: &[T], shape: &[i64], device: Device) -> Tensor {
+    upload_as(values, shape, T::KIND, device)
+}
+
+/// A tensor's values, row-major, as `T`.
+pub(crate) fn download<T: Element + Copy>(tensor: &Tensor) -> Vec<T> {
+    let mut values = vec![T::ZERO; tensor.numel()];
+    if !values.is_empty() {
+        tensor.detach().to_kind(T::KIND).copy_data(&mut values, tensor.numel());
+    }
+    values
+}

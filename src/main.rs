@@ -1,0 +1,5 @@
+//! The `relcache` program.
+
+fn main() -> std::process::ExitCode {
+    relcache::cli::main()
+}

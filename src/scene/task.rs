@@ -1,0 +1,31 @@
+//! What a model is given, and what it has to find.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// What a model is given, and what it has to find.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Task {
+    /// True boxes and classes; every pair is ranked
+    Predcls,
+    /// True boxes, predicted classes
+    Sgcls,
+    /// Detected boxes, predicted classes
+    Sgdet,
+    /// True boxes and classes, and only the annotated pairs
+    Predicate,
+}
+
+impl fmt::Display for Task {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Predcls => "predcls",
+            Self::Sgcls => "sgcls",
+            Self::Sgdet => "sgdet",
+            Self::Predicate => "predicate",
+        })
+    }
+}

@@ -1,0 +1,3 @@
+//! The real program, run as users run it.
+
+mod support;
