@@ -13,6 +13,8 @@ mod progress;
 
 mod scene;
 
+mod store;
+
 mod text;
 
 pub use device::{Compute, DeviceChoice};

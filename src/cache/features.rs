@@ -1,11 +1,12 @@
 //! What a detector gives for one image, and how it says what it is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::scene::BBox;
+use crate::store::checksum;
 
 /// Everything that decides what a detector's features are. Device, precision and prompts do not.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,8 +21,34 @@ pub(crate) struct Origin {
     pub settings: BTreeMap<String, Value>,
 }
 
+impl Origin {
+    /// Of a cache that holds boxes alone.
+    pub fn none() -> Self {
+        Self { name: "none".into(), revision: None, architecture: "none".into(), settings: BTreeMap::new() }
+    }
+
+    pub fn fingerprint(&self) -> String {
+        checksum(json!([self.architecture, self.settings]).to_string().as_bytes())
+    }
+
+    /// How `other` differs, a phrase a setting: `size is 512 instead of 768`.
+    pub fn differences(&self, other: &Self) -> Vec<String> {
+        if self.architecture != other.architecture {
+            return vec![format!("the detector is {} instead of {}", other.name, self.name)];
+        }
+        let show = |origin: &Self, key: &str| match origin.settings.get(key) {
+            Some(value) if key == "weights" => format!("{value} ({})", origin.name),
+            Some(value) => value.to_string(),
+            None => "unset".into(),
+        };
+        let keys: BTreeSet<&String> = self.settings.keys().chain(other.settings.keys()).collect();
+        let differing = keys.into_iter().filter(|&key| self.settings.get(key) != other.settings.get(key));
+        differing.map(|key| format!("{key} is {} instead of {}", show(other, key), show(self, key))).collect()
+    }
+}
+
 /// The sizes of what a detector gives.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Layout {
     /// Values in a box's feature; 0 for boxes alone.
     pub width: usize,
@@ -53,36 +80,4 @@ pub(crate) struct ImageFeatures {
     pub annotated_features: Vec<f32>,
     /// `[grid_side, grid_side, grid_width]`, top row first, covering the whole photo.
     pub grid: Vec<f32>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Matrix {
-    pub rows: usize,
-    pub columns: usize,
-    pub values: Vec<f32>,
-}
-
-/// How a detector turns a feature into class logits, which the cache stores in place of the logits.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct ClassLayer {
-    pub kind: ClassLayerKind,
-    /// `[outputs, width]`
-    pub weight: Matrix,
-    /// `[outputs]`
-    pub bias: Vec<f32>,
-    /// The classes that it knows.
-    pub labels: Vec<String>,
-    /// `[labels, outputs - 2]`, of unit length, for a prompted layer; else empty.
-    pub embeddings: Matrix,
-}
-
-/// With `y = weight · feature + bias`:
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum ClassLayerKind {
-    /// `y` is an embedding, then a shift and a scale. A label's logit, for a sigmoid, is
-    /// `(embedding / (|embedding| + 1e-6) · the label's embedding + shift) × (elu(scale) + 1)`.
-    Prompted,
-    /// `y` is each label's logit, then that of "no object", for a softmax.
-    Linear,
 }

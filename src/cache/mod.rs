@@ -1,5 +1,84 @@
 //! The feature cache: its format, its writer and its mapped reader. `docs/cache-format.md` is the specification.
 
+mod class_layer;
+mod committed;
+mod compact;
+mod corpus;
 mod features;
+mod header;
+mod labels;
+mod matrix;
+mod part;
+mod reader;
+mod records;
+mod shard;
+mod verify;
+mod writer;
 
-pub(crate) use features::{ClassLayer, ClassLayerKind, Detection, ImageFeatures, Layout, Matrix, Origin};
+use std::path::{Path, PathBuf};
+
+pub(crate) use class_layer::{ClassLayer, ClassLayerKind, Matrix};
+pub(crate) use compact::compact;
+pub(crate) use corpus::{Corpus, Example};
+pub(crate) use features::{Detection, ImageFeatures, Layout, Origin};
+pub(crate) use header::Header;
+pub(crate) use labels::{Labels, SplitDigest};
+pub(crate) use matrix::{Rows, Storage};
+pub(crate) use part::Part;
+pub(crate) use reader::Cache;
+pub(crate) use records::{Skipped, Source};
+pub(crate) use shard::{Image, Shard, ShardBuilder};
+pub(crate) use verify::verify;
+pub(crate) use writer::{Entry, Outcome, ShardWriter, Writer};
+
+use crate::error::{Context, Result};
+
+const HEADER: &str = "cache.json";
+const SHARDS: &str = "shards";
+const LABELS: &str = "labels";
+const CLASSES: &str = "classes";
+const EXTRACTIONS: &str = "extractions";
+
+const REBUILD: &str = "`relcache extract` with the same arguments rebuilds what is damaged, and nothing else";
+
+/// Whether `path` is a cache's folder, whole or not.
+pub(crate) fn is_cache(path: &Path) -> bool {
+    path.join(HEADER).is_file() || (path.join(SHARDS).is_dir() && path.join(EXTRACTIONS).is_dir())
+}
+
+/// The files with this extension in one of a cache's folders, sorted. Hidden ones, such as macOS adds, are not ours.
+fn list(cache: &Path, folder: &str, extension: &str) -> Result<Vec<PathBuf>> {
+    let mut paths = list_all(cache, folder)?;
+    paths.retain(|path| path.extension().is_some_and(|found| found == extension) && is_ours(&stem(path)));
+    Ok(paths)
+}
+
+fn list_all(cache: &Path, folder: &str) -> Result<Vec<PathBuf>> {
+    let folder = cache.join(folder);
+    let entries = match std::fs::read_dir(&folder) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Vec::new()),
+        other => other.at(&folder)?,
+    };
+    let mut paths = entries.map(|entry| Ok(entry.at(&folder)?.path())).collect::<Result<Vec<_>>>()?;
+    paths.sort();
+    Ok(paths)
+}
+
+/// Every name that the cache gives a file is hexadecimal digits, with or without a sequence number.
+fn is_ours(stem: &str) -> bool {
+    stem.len() > 16 && stem.chars().all(|c| c.is_ascii_hexdigit() || c == '-')
+}
+
+fn stem(path: &Path) -> String {
+    path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// The name of a shard or an extraction record. Names sort by age.
+fn record_name(sequence: u64, checksum: &str) -> String {
+    format!("{sequence:08}-{}", &checksum[..16])
+}
+
+/// The sequence number in a file's name.
+fn sequence_of(path: &Path) -> u64 {
+    stem(path).split_once('-').and_then(|(number, _)| number.parse().ok()).unwrap_or(0)
+}

@@ -5,7 +5,7 @@
 #include <ATen/ops/_fused_adamw.h>
 #include <c10/core/AllocatorConfig.h>
 #include <c10/core/CPUAllocator.h>
-#include <torch/version.h>
+#include <torch/headeronly/version.h>
 
 #include <atomic>
 #include <cstdint>

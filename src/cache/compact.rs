@@ -1,0 +1,90 @@
+//! Reclaiming the space of everything that the current labels do not use.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use super::committed::Committed;
+use super::records::{Extraction, content_path, next_sequence};
+use super::{CLASSES, Cache, EXTRACTIONS, HEADER, LABELS, Part, SHARDS, ShardBuilder, is_ours, list_all, stem};
+use crate::error::{Context, Result, bail};
+use crate::progress::Progress;
+use crate::store::is_leftover;
+
+/// Returns the bytes freed. Everything new is committed before anything old is deleted, so it may be killed.
+pub(crate) fn compact(dir: &Path, progress: &dyn Progress) -> Result<u64> {
+    Cache::open(dir)?;
+    let _alone = lock(dir)?;
+    let cache = Cache::scan_unlocked(dir)?;
+    cache.check_finished()?;
+    cache.class_layer()?;
+    let before = bytes(&files(dir)?);
+
+    let mut live: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
+    for place in cache.labels().names().iter().filter_map(|name| cache.copies(name).first()) {
+        live.entry(place.shard as usize).or_default().push(place.row as usize);
+    }
+    if let Some((_, error)) = cache.verify_shards(&Vec::from_iter(live.keys().copied()), progress).pop() {
+        return Err(error);
+    }
+    let sequence = next_sequence(dir)?;
+    progress.begin("compacting", live.len() as u64, "shards");
+    let mut shards = Vec::new();
+    for (shard, rows) in live {
+        shards.push(keep_rows(&cache, &cache.shards[shard], &rows, sequence)?);
+        progress.advance(1);
+    }
+    progress.end();
+    shards.sort();
+
+    let skipped = cache.skipped().into_iter().cloned().collect();
+    let extraction = Extraction { part: Part::WHOLE, skipped, shards, ..cache.extractions[0].clone() };
+    let mut keep =
+        HashSet::from([extraction.write(dir, &cache.header().stamp())?, content_path(dir, LABELS, &extraction.labels)]);
+    keep.extend(extraction.classes.iter().map(|name| content_path(dir, CLASSES, name)));
+    for shard in extraction.shards.iter().map(|name| content_path(dir, SHARDS, name)) {
+        keep.extend([shard.with_extension("json"), shard]);
+    }
+    for file in files(dir)?.iter().filter(|file| !keep.contains(*file)) {
+        std::fs::remove_file(file).at(file)?;
+    }
+    Ok(before.saturating_sub(bytes(&files(dir)?)))
+}
+
+fn lock(dir: &Path) -> Result<File> {
+    let path = dir.join(HEADER);
+    // NFS grants an exclusive lock only on a file that is open for writing.
+    let file = File::options().write(true).open(&path).at(&path)?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => {
+            bail!("{} is in use", dir.display(); "compact it when nothing reads or writes it")
+        }
+        Err(TryLockError::Error(error)) => bail!("cannot tell whether {} is in use: {error}", dir.display()),
+    }
+}
+
+/// The name of a shard that holds these rows of `old` alone: itself, or a new one.
+fn keep_rows(cache: &Cache, old: &Committed, rows: &[usize], sequence: u64) -> Result<String> {
+    if rows.len() == old.photos.len() {
+        return Ok(old.name.clone());
+    }
+    let mut new = ShardBuilder::new(cache.header(), old.shard.labels());
+    rows.iter().for_each(|&row| new.copy(&old.shard.images()[row], &old.shard.image(row)));
+    let photos = rows.iter().map(|&row| old.photos[row].clone()).collect();
+    Committed::write(cache.dir(), cache.header(), sequence, &new, &old.prompts, photos)
+}
+
+/// The cache's own files but its header, each record before what it commits.
+fn files(dir: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for folder in [EXTRACTIONS, SHARDS, LABELS, CLASSES] {
+        files
+            .extend(list_all(dir, folder)?.into_iter().filter(|file| is_ours(&stem(file)) || is_leftover(&stem(file))));
+    }
+    Ok(files)
+}
+
+fn bytes(files: &[PathBuf]) -> u64 {
+    files.iter().filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum()
+}

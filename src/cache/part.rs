@@ -1,0 +1,56 @@
+//! A share of a dataset, for one of several extractions.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result, bail};
+use crate::scene::name_hash;
+
+const MOST_PARTS: u32 = 100_000;
+
+/// An image's part follows from its name alone, so writers agree without speaking.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Part {
+    index: u32,
+    count: u32,
+}
+
+impl Part {
+    pub const WHOLE: Self = Self { index: 0, count: 1 };
+
+    /// Part `count` is part 0, so that numbering from 0 and from 1 both cover everything.
+    pub fn new(index: u32, count: u32) -> Result<Self> {
+        if !(1..=MOST_PARTS).contains(&count) || index > count {
+            bail!("there is no part {index} of {count}: expected I/N with I from 0 to N, and N from 1 to {MOST_PARTS}");
+        }
+        Ok(Self { index: index % count, count })
+    }
+
+    /// The part that holds `image`, when the dataset is divided as for this one.
+    pub fn sibling_holding(self, image: &str) -> Self {
+        Self { index: (name_hash("part", image) % u64::from(self.count.max(1))) as u32, ..self }
+    }
+
+    pub fn holds(self, image: &str) -> bool {
+        self.count == 1 || self.sibling_holding(image) == self
+    }
+}
+
+impl FromStr for Part {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.split_once('/').map(|(index, count)| (index.trim().parse(), count.trim().parse())) {
+            Some((Ok(index), Ok(count))) => Self::new(index, count),
+            _ => bail!("expected I/N, such as 0/4"),
+        }
+    }
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.index, self.count)
+    }
+}

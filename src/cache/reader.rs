@@ -1,0 +1,233 @@
+//! Opening a cache: a snapshot of what was committed at that moment.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+
+use super::committed::Committed;
+use super::records::{self, Extraction, content_path, map_named_by_content};
+use super::{
+    CLASSES, ClassLayer, EXTRACTIONS, HEADER, Header, Image, LABELS, Labels, Part, REBUILD, SHARDS, Skipped, Source,
+    is_cache, list,
+};
+use crate::error::{Error, ErrorKind, Result, bail};
+use crate::progress::Progress;
+use crate::store::unreadable;
+
+/// One copy of an image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Place {
+    pub shard: u32,
+    pub row: u32,
+}
+
+pub(crate) struct Cache {
+    dir: PathBuf,
+    header: Header,
+    /// Oldest first.
+    pub(super) shards: Vec<Committed>,
+    /// Each image's copies, newest first.
+    copies: HashMap<String, Vec<Place>>,
+    /// Newest first.
+    pub(super) extractions: Vec<Extraction>,
+    /// The records that could not be used, and why.
+    pub(super) damage: Vec<(PathBuf, Error)>,
+    labels: Labels,
+    /// Shared by readers and writers; compaction needs it alone.
+    _lock: Option<File>,
+}
+
+/// How far the current labels' extraction has come.
+pub(super) struct Coverage<'a> {
+    pub missing: BTreeSet<Part>,
+    /// The newest extraction of each image.
+    pub used: Vec<&'a Extraction>,
+}
+
+impl Cache {
+    /// Opens a cache that has no visible damage. Checksums are checked as shards are first read.
+    pub fn open(dir: &Path) -> Result<Self> {
+        let cache = Self::scan(dir)?;
+        match cache.damage.first() {
+            Some((_, error)) => Err(error.clone().with_help(REBUILD)),
+            None => Ok(cache),
+        }
+    }
+
+    /// Opens whatever is sound, and lists the rest in `damage`.
+    pub(super) fn scan(dir: &Path) -> Result<Self> {
+        if !is_cache(dir) {
+            bail!("{} is not a cache: it has no {HEADER}", dir.display(); "`relcache extract DATASET --cache DIR` makes one");
+        }
+        // Some cluster file systems have no locks. They only keep compaction away, so go on without.
+        let lock = File::open(dir.join(HEADER)).ok().filter(|file| file.lock_shared().is_ok());
+        Ok(Self { _lock: lock, ..Self::scan_unlocked(dir)? })
+    }
+
+    pub(super) fn scan_unlocked(dir: &Path) -> Result<Self> {
+        let header =
+            Header::read(dir).map_err(|e| if e.kind() == ErrorKind::Damaged { e.with_help(REBUILD) } else { e })?;
+        let stamp = header.stamp();
+        let mut damage = Vec::new();
+        // Extractions first: every shard that one names was committed before it.
+        let mut extractions =
+            read_each(list(dir, EXTRACTIONS, "json")?, &mut damage, |path| records::read::<Extraction>(path, &stamp))?;
+        extractions.reverse();
+        let shards = read_each(list(dir, SHARDS, "json")?, &mut damage, |path| Committed::open(path, &header, &stamp))?;
+
+        let mut copies: HashMap<String, Vec<Place>> =
+            HashMap::with_capacity(shards.iter().map(|s| s.photos.len()).sum());
+        for (shard, committed) in shards.iter().enumerate().rev() {
+            for (row, name) in committed.shard.images().iter().enumerate() {
+                let place = Place { shard: shard as u32, row: row as u32 };
+                copies.entry(name.clone()).or_insert_with(|| Vec::with_capacity(1)).push(place);
+            }
+        }
+        let current = extractions.first().map(|extraction| content_path(dir, LABELS, &extraction.labels));
+        let labels =
+            read_each(Vec::from_iter(current), &mut damage, |path| Labels::open(&map_named_by_content(path)?))?;
+        let labels = labels.into_iter().next().map_or_else(|| Labels::new(&Default::default(), &[]), Ok)?;
+
+        let mut cache = Self { dir: dir.to_owned(), header, shards, copies, extractions, damage, labels, _lock: None };
+        cache.note_lost_shards();
+        Ok(cache)
+    }
+
+    /// A shard whose record is gone leaves no trace but in the extraction that relied on it.
+    fn note_lost_shards(&mut self) {
+        let present: HashSet<&String> = self.shards.iter().map(|shard| &shard.name).collect();
+        let needed = self.coverage().used.into_iter().flat_map(|extraction| &extraction.shards);
+        let lost = needed
+            .filter(|name| !present.contains(name))
+            .map(|name| self.dir.join(SHARDS).join(format!("{name}.json")));
+        for record in lost.collect::<BTreeSet<_>>() {
+            if self.damage.iter().all(|(path, _)| *path != record) {
+                let shard = record.with_extension("safetensors");
+                let error =
+                    unreadable(if shard.exists() { &record } else { &shard }, std::io::ErrorKind::NotFound.into());
+                self.damage.push((record, error));
+            }
+        }
+    }
+
+    pub(super) fn coverage(&self) -> Coverage<'_> {
+        let Some(newest) = self.extractions.first() else {
+            return Coverage { missing: BTreeSet::new(), used: Vec::new() };
+        };
+        let mut left: Vec<&String> = self.labels.names().iter().collect();
+        let mut used = Vec::new();
+        for extraction in self.extractions.iter().filter(|extraction| extraction.labels == newest.labels) {
+            let before = left.len();
+            left.retain(|image| !extraction.part.holds(image));
+            if left.len() < before {
+                used.push(extraction);
+            }
+        }
+        Coverage { missing: left.into_iter().map(|image| newest.part.sibling_holding(image)).collect(), used }
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    /// The current labels: those of the newest finished extraction, or none before the first.
+    pub fn labels(&self) -> &Labels {
+        &self.labels
+    }
+
+    /// An error if the current labels' images are not all extracted, which names the missing parts.
+    pub fn check_finished(&self) -> Result<()> {
+        let dir = self.dir.display();
+        if self.extractions.is_empty() {
+            bail!("no extraction into {dir} has finished"; "run the same `relcache extract` again: it goes on where it stopped");
+        }
+        let missing = self.coverage().missing;
+        if !missing.is_empty() {
+            let parts = if missing.len() == 1 { "part" } else { "parts" };
+            bail!(
+                "{dir} is missing {parts} {}", crate::text::few(&missing, 64);
+                "run `relcache extract --part I/N` for each (part 0/N is also part N/N), or once without --part"
+            );
+        }
+        Ok(())
+    }
+
+    /// The current images that could not be extracted.
+    pub fn skipped(&self) -> Vec<&Skipped> {
+        let used = self.coverage().used;
+        let mut skipped = Vec::new();
+        for (i, &extraction) in used.iter().enumerate() {
+            let redone = |image: &str| used[..i].iter().any(|newer| newer.part.holds(image));
+            skipped.extend(extraction.skipped.iter().filter(|skipped| !redone(&skipped.image)));
+        }
+        skipped
+    }
+
+    pub fn source(&self) -> Option<&Source> {
+        self.extractions.first().map(|extraction| &extraction.source)
+    }
+
+    pub fn class_layer(&self) -> Result<Option<ClassLayer>> {
+        let Some(name) = self.extractions.first().and_then(|extraction| extraction.classes.as_ref()) else {
+            return Ok(None);
+        };
+        let file =
+            map_named_by_content(&content_path(&self.dir, CLASSES, name)).map_err(|error| error.with_help(REBUILD))?;
+        ClassLayer::read(&file, self.header.layout().width).map(Some)
+    }
+
+    /// The number of shards, the images that they hold, and their bytes.
+    pub fn size(&self) -> (usize, usize, u64) {
+        (self.shards.len(), self.copies.len(), self.shards.iter().map(|shard| shard.bytes).sum())
+    }
+
+    /// The copies of an image, newest first.
+    pub(super) fn copies(&self, image: &str) -> &[Place] {
+        self.copies.get(image).map_or(&[], Vec::as_slice)
+    }
+
+    pub(super) fn shard(&self, place: Place) -> &Committed {
+        &self.shards[place.shard as usize]
+    }
+
+    /// An image whose shard may not have been verified yet. Its values are in bounds, and no more is known.
+    pub(super) fn peek(&self, place: Place) -> Image<'_> {
+        self.shard(place).shard.image(place.row as usize)
+    }
+
+    /// Checks these shards' checksums in parallel, and returns the failures by shard.
+    pub(super) fn verify_shards(&self, shards: &[usize], progress: &dyn Progress) -> Vec<(usize, Error)> {
+        progress.begin("checking the cache", shards.len() as u64, "shards");
+        let verify = |&shard: &usize| {
+            let verdict = self.shards[shard].verify();
+            progress.advance(1);
+            verdict.err().map(|error| (shard, error))
+        };
+        let failures = shards.par_iter().filter_map(verify).collect();
+        progress.end();
+        failures
+    }
+}
+
+/// Reads files in parallel, setting damaged ones aside. Any other failure, such as a permission, ends it.
+fn read_each<T: Send>(
+    paths: Vec<PathBuf>,
+    damage: &mut Vec<(PathBuf, Error)>,
+    read: impl Fn(&Path) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let mut sound = Vec::new();
+    for (outcome, path) in paths.into_par_iter().map(|path| (read(&path), path)).collect::<Vec<_>>() {
+        match outcome {
+            Ok(value) => sound.push(value),
+            Err(error) if error.kind() == ErrorKind::Damaged => damage.push((path, error)),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(sound)
+}

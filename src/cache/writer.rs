@@ -1,0 +1,202 @@
+//! Adding to a cache. Any number of writers may do so at once: each only ever creates files.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use super::committed::Committed;
+use super::records::{self, Commit, Extraction, next_sequence, write_named_by_content};
+use super::{
+    CLASSES, Cache, ClassLayer, HEADER, Header, Image, ImageFeatures, LABELS, Labels, Part, SHARDS, ShardBuilder,
+    Skipped, Source, list,
+};
+use crate::error::{Context, ErrorKind, Result, bail};
+use crate::progress::Progress;
+use crate::scene::{BBox, Scene, Vocabulary};
+use crate::store::{self, sealed};
+
+/// A shard is committed at this age even if it is not full, which bounds the work that a kill loses.
+const SHARD_AGE: Duration = Duration::from_secs(60);
+
+/// One image to store.
+pub(crate) struct Entry {
+    pub name: String,
+    /// A hash of what the features were made from.
+    pub photo: String,
+    pub size: [u32; 2],
+    pub annotated: Vec<BBox>,
+    pub features: ImageFeatures,
+}
+
+/// What a finished extraction leaves as the cache's current state.
+pub(crate) struct Outcome<'a> {
+    pub vocabulary: &'a Vocabulary,
+    /// The whole dataset, not this part's share.
+    pub scenes: &'a [Scene],
+    pub class_layer: Option<&'a ClassLayer>,
+    pub skipped: Vec<Skipped>,
+    pub source: Source,
+}
+
+/// One part's work on a cache: what can be reused, and the record that ends it.
+pub(crate) struct Writer {
+    cache: Cache,
+    part: Part,
+    prompts: String,
+    /// Shards that failed their checksum.
+    corrupt: HashSet<usize>,
+}
+
+impl Writer {
+    /// Creates the cache, or checks that it was made as `header` says. `prompts` is a hash of the detector's prompts.
+    pub fn open(dir: &Path, header: &Header, part: Part, prompts: String, progress: &dyn Progress) -> Result<Self> {
+        place_header(dir, header, progress)?;
+        let cache = Cache::scan(dir)?;
+        let differences = cache.header().differences(header);
+        if !differences.is_empty() {
+            bail!(
+                "{} was made with other settings: here {}", dir.display(), differences.join(", ");
+                "features made in different ways never mix: use the cache's settings, or another --cache"
+            );
+        }
+        let ours = |&shard: &usize| cache.shards[shard].shard.images().iter().any(|image| part.holds(image));
+        let failures = cache.verify_shards(&(0..cache.shards.len()).filter(ours).collect::<Vec<_>>(), progress);
+        for error in cache.damage.iter().map(|(_, error)| error).chain(failures.iter().map(|(_, error)| error)) {
+            progress.warn(&format!("{error}; rebuilding it"));
+        }
+        Ok(Self { corrupt: failures.into_iter().map(|(shard, _)| shard).collect(), cache, part, prompts })
+    }
+
+    /// The cache as it was when the writer opened it.
+    pub fn cache(&self) -> &Cache {
+        &self.cache
+    }
+
+    /// The stored copy of an image, if it is of this photo and holds these boxes, and whether its detections were
+    /// picked under today's prompts.
+    pub fn reusable(&self, name: &str, photo: &str, annotated: &[BBox]) -> Option<(Image<'_>, bool)> {
+        let &place = self.cache.copies(name).iter().find(|place| !self.corrupt.contains(&(place.shard as usize)))?;
+        let (shard, image) = (self.cache.shard(place), self.cache.peek(place));
+        let fits = shard.photos[place.row as usize] == photo && image.find_rows(annotated.iter().copied()).is_ok();
+        fits.then_some((image, shard.prompts == self.prompts))
+    }
+
+    /// The stored class layer, if it is sound and holds today's prompts.
+    pub fn reusable_class_layer(&self) -> Option<ClassLayer> {
+        self.cache.extractions.first().filter(|extraction| extraction.prompts == self.prompts)?;
+        self.cache.class_layer().ok().flatten()
+    }
+
+    /// Writes shards of at most `capacity` images, whose detections' labels number `labels`.
+    pub fn shards(&self, labels: &[String], capacity: usize) -> Result<ShardWriter<'_>> {
+        Ok(ShardWriter {
+            writer: self,
+            sequence: next_sequence(self.cache.dir())?,
+            labels: labels.to_vec(),
+            capacity,
+            shard: ShardBuilder::new(self.cache.header(), labels),
+            photos: Vec::new(),
+            started: Instant::now(),
+        })
+    }
+
+    /// Makes `outcome` the cache's current labels and this part done. Returns the cache as it then stands.
+    pub fn finish(self, outcome: Outcome) -> Result<Cache> {
+        let dir = self.cache.dir();
+        let labels = write_named_by_content(dir, LABELS, &Labels::to_bytes(outcome.vocabulary, outcome.scenes)?)?;
+        let classes =
+            outcome.class_layer.map(|layer| write_named_by_content(dir, CLASSES, &layer.to_bytes()?)).transpose()?;
+        self.retire_damage()?;
+
+        let now = Cache::scan(dir)?;
+        let skipped: HashSet<&String> = outcome.skipped.iter().map(|skipped| &skipped.image).collect();
+        let images = outcome
+            .scenes
+            .iter()
+            .map(|scene| &scene.image)
+            .filter(|name| self.part.holds(name) && !skipped.contains(name));
+        let shards: BTreeSet<&String> =
+            images.filter_map(|name| now.copies(name).first()).map(|&p| &now.shard(p).name).collect();
+        let extraction = Extraction {
+            part: self.part,
+            labels,
+            classes,
+            prompts: self.prompts.clone(),
+            source: outcome.source,
+            shards: shards.into_iter().cloned().collect(),
+            skipped: outcome.skipped,
+        };
+        if now.extractions.first() == Some(&extraction) {
+            return Ok(now);
+        }
+        extraction.write(dir, &now.header().stamp())?;
+        Cache::scan(dir)
+    }
+
+    /// Renames damaged records so that they no longer count. Only compaction deletes.
+    fn retire_damage(&self) -> Result<()> {
+        let corrupt = self.corrupt.iter().map(|&shard| &self.cache.shards[shard].record);
+        let records = self.cache.damage.iter().map(|(path, _)| path).chain(corrupt);
+        let is_record = |path: &&PathBuf| path.extension().is_some_and(|extension| extension == "json");
+        for record in records.filter(is_record) {
+            match std::fs::rename(record, record.with_extension("damaged")) {
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
+                other => other.at(record)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Writes the header of a new cache, or again for one that has lost it, if its shards were made the same way.
+fn place_header(dir: &Path, header: &Header, progress: &dyn Progress) -> Result<()> {
+    let path = dir.join(HEADER);
+    let shards = list(dir, SHARDS, "json")?;
+    if shards.is_empty() && !path.exists() {
+        return store::write_new(&path, &sealed::to_bytes(header)?);
+    }
+    match Header::read(dir) {
+        Err(error) if error.kind() == ErrorKind::Damaged => {
+            let stamp = header.stamp();
+            if !shards.iter().any(|record| records::read::<Commit>(record, &stamp).is_ok()) {
+                return Err(error.with_help("only the settings that made the cache's shards can rebuild it"));
+            }
+            progress.warn(&format!("{error}; rebuilding it"));
+            store::write(&path, &sealed::to_bytes(header)?)
+        }
+        other => other.map(drop),
+    }
+}
+
+/// Gathers images into shards, and commits each when it is full or old.
+pub(crate) struct ShardWriter<'a> {
+    writer: &'a Writer,
+    sequence: u64,
+    labels: Vec<String>,
+    capacity: usize,
+    shard: ShardBuilder,
+    photos: Vec<String>,
+    started: Instant,
+}
+
+impl ShardWriter<'_> {
+    /// After an error, [`ShardWriter::flush`] still saves the images before this one.
+    pub fn push(&mut self, entry: Entry) -> Result<()> {
+        self.shard.push(&entry.name, entry.size, &entry.annotated, &entry.features)?;
+        self.photos.push(entry.photo);
+        if self.photos.len() >= self.capacity || self.started.elapsed() >= SHARD_AGE { self.flush() } else { Ok(()) }
+    }
+
+    /// Commits the images in hand.
+    pub fn flush(&mut self) -> Result<()> {
+        let Writer { cache, prompts, .. } = self.writer;
+        let shard = std::mem::replace(&mut self.shard, ShardBuilder::new(cache.header(), &self.labels));
+        let photos = std::mem::take(&mut self.photos);
+        self.started = Instant::now();
+        if !photos.is_empty() {
+            Committed::write(cache.dir(), cache.header(), self.sequence, &shard, prompts, photos)
+                .map_err(|error| error.with_help("the finished shards are safe: the same command goes on from them"))?;
+        }
+        Ok(())
+    }
+}
