@@ -9,6 +9,8 @@ mod device;
 
 mod error;
 
+mod metrics;
+
 mod progress;
 
 mod scene;
@@ -19,5 +21,6 @@ mod text;
 
 pub use device::{Compute, DeviceChoice};
 pub use error::{Error, ErrorKind, Result};
+pub use metrics::{Protocol, Summary};
 pub use progress::Progress;
 pub use scene::{BBox, Task};

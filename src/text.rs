@@ -50,3 +50,8 @@ pub(crate) fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a s
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, candidate)| candidate)
 }
+
+/// `0.4597` as `46.0`.
+pub(crate) fn percent(fraction: f64) -> String {
+    format!("{:.1}", 100.0 * fraction)
+}

@@ -1,5 +1,6 @@
 //! The command line: the only module that prints. It is no part of the library's API.
 
+mod figures;
 mod output;
 mod terminal;
 

@@ -1,0 +1,114 @@
+//! The options and tables that `score` and `eval` share.
+
+use std::cmp::Reverse;
+
+use indexmap::IndexMap;
+
+use super::output;
+use crate::error::Result;
+use crate::metrics::{Protocol, Rules, Summary};
+use crate::scene::TEST;
+use crate::text::{grouped, percent};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Metrics")]
+pub(super) struct MetricArgs {
+    /// The split to measure
+    #[arg(long, value_name = "NAME", default_value = TEST)]
+    pub split: String,
+    /// Whose definition of the figures to follow
+    #[arg(long, value_enum, default_value_t)]
+    pub protocol: Protocol,
+    /// Predicates kept for each pair of objects, for --protocol vrd alone [default: 1]
+    #[arg(short, value_name = "N")]
+    pub k: Option<usize>,
+    /// Also list each predicate's recall and support
+    #[arg(long)]
+    pub per_predicate: bool,
+}
+
+impl MetricArgs {
+    pub fn rules(&self) -> Result<Rules> {
+        Rules::new(self.protocol, self.k)
+    }
+}
+
+/// Prints summaries of one protocol and split: a row for each task, with its baseline below it.
+pub(super) fn print(summaries: &[Summary], per_predicate: bool) -> Result<()> {
+    let Some(first) = summaries.first() else { return Ok(()) };
+    output::line(output::printable(&format!("{}, in percent", first.about.conditions())))?;
+    output::line("")?;
+    print_figures(summaries)?;
+    output::line("")?;
+    for summary in summaries {
+        print_headline(summary, summary.about.conditions() != first.about.conditions())?;
+    }
+    if per_predicate {
+        summaries.iter().try_for_each(print_predicates)?;
+    }
+    Ok(())
+}
+
+/// A predictions file does not say which boxes and classes its model was given.
+fn task_name(summary: &Summary) -> String {
+    summary.about.task.map_or("as predicted".into(), |task| task.to_string())
+}
+
+/// The figures of one family, such as `R@20`, `R@50` and `R@100`, share a column, as they do in papers.
+fn print_figures(summaries: &[Summary]) -> Result<()> {
+    let mut families: IndexMap<&str, Vec<&str>> = IndexMap::new();
+    for (name, _) in summaries.iter().flat_map(Summary::figures) {
+        let family = families.entry(name.split('@').next().unwrap_or(name)).or_default();
+        if !family.contains(&name) {
+            family.push(name);
+        }
+    }
+    let row = |title: String, figure: &dyn Fn(&str) -> Option<f64>| {
+        let value = |name: &&str| format!("{:>4}", figure(name).map_or("-".into(), percent));
+        let cells = families.values().map(|names| names.iter().map(value).collect::<Vec<_>>().join(" "));
+        [title].into_iter().chain(cells).collect()
+    };
+    let mut rows = Vec::new();
+    for summary in summaries {
+        rows.push(row(task_name(summary), &|name| summary.figure(name)));
+        if let Some(baseline) = &summary.about.baseline {
+            rows.push(row("  frequency".into(), &|name| baseline.get(name).copied()));
+        }
+    }
+    let title = |names: &Vec<&str>| {
+        let cutoffs = names[1..].iter().filter_map(|name| name.split('@').nth(1));
+        [names[0]].into_iter().chain(cutoffs).collect::<Vec<_>>().join("/")
+    };
+    let titles: Vec<String> = families.values().map(title).collect();
+    let header: Vec<&str> = ["task"].into_iter().chain(titles.iter().map(String::as_str)).collect();
+    output::table(&header, 1, rows)
+}
+
+fn print_headline(summary: &Summary, with_conditions: bool) -> Result<()> {
+    let (about, (name, value)) = (&summary.about, summary.headline());
+    let task = about.task.map(|task| format!("{task} ")).unwrap_or_default();
+    let mut line = format!("{task}{name} {}", percent(value));
+    if let Some([low, high]) = about.interval {
+        line += &format!(" (95% interval {} to {})", percent(low), percent(high));
+    }
+    if let Some(ap50) = about.ap50 {
+        line += &format!(", objects' AP50 {}", percent(ap50));
+    }
+    if with_conditions {
+        line += &format!(", {}", about.conditions());
+    }
+    output::line(output::printable(&line))
+}
+
+fn print_predicates(summary: &Summary) -> Result<()> {
+    let mut predicates: Vec<_> = summary.about.predicates.iter().collect();
+    predicates.sort_by_key(|predicate| Reverse(predicate.support));
+    let Some(commonest) = predicates.first() else { return Ok(()) };
+    let names = || commonest.figures.keys().map(String::as_str);
+    let rows = predicates.iter().map(|predicate| {
+        let figures = names().map(|name| predicate.figures.get(name).map_or("-".into(), |&value| percent(value)));
+        [predicate.name.clone(), grouped(predicate.support)].into_iter().chain(figures).collect()
+    });
+    output::line(summary.about.task.map_or(String::new(), |task| format!("\n{task}")))?;
+    output::table(&["predicate", "support"].into_iter().chain(names()).collect::<Vec<_>>(), 1, rows)
+}

@@ -1,0 +1,18 @@
+//! Ranked triplets in, figures out, an image at a time.
+
+mod bootstrap;
+mod detections;
+mod evaluator;
+mod matching;
+mod precision;
+mod recall;
+mod rules;
+mod summary;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use evaluator::{Evaluator, Seen};
+pub use rules::Protocol;
+pub(crate) use rules::Rules;
+pub use summary::Summary;
+pub(crate) use summary::{Difference, paired_difference};

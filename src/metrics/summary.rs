@@ -1,0 +1,120 @@
+//! The figures of one evaluation, and what they are figures of.
+
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use super::bootstrap;
+use super::recall::Share;
+use super::rules::Protocol;
+use crate::scene::Task;
+use crate::text::{count, grouped};
+
+pub(super) type Figures = IndexMap<String, f64>;
+
+/// The figures of one task on one split. It serialises to the object that `relcache score --json` prints.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Summary {
+    #[serde(flatten)]
+    pub(super) figures: Figures,
+    pub(crate) about: About,
+    /// Each image's part of the headline recall, in the order of a hash of its name and true triplets.
+    #[serde(skip)]
+    pub(super) by_image: Vec<(u64, Share)>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct About {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<Task>,
+    pub protocol: Protocol,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub k: Option<usize>,
+    pub split: String,
+    pub images: usize,
+    pub images_with_relations: usize,
+    pub images_without_predictions: usize,
+    /// The name of the headline recall.
+    pub headline: String,
+    /// The headline recall's 95% bootstrap interval.
+    pub interval: Option<[f64; 2]>,
+    #[serde(rename = "AP50", skip_serializing_if = "Option::is_none")]
+    pub ap50: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<Figures>,
+    /// In the vocabulary's order.
+    pub predicates: Vec<PredicateFigures>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct PredicateFigures {
+    pub name: String,
+    /// Its true triplets in the split.
+    pub support: usize,
+    /// None without support.
+    #[serde(flatten)]
+    pub figures: Figures,
+}
+
+impl Summary {
+    /// A figure such as `"R@50"` or `"wmAP_rel"`, as a fraction, if the protocol has it.
+    pub fn figure(&self, name: &str) -> Option<f64> {
+        self.figures.get(name).copied()
+    }
+
+    /// Every figure's name and value.
+    pub fn figures(&self) -> impl Iterator<Item = (&str, f64)> {
+        self.figures.iter().map(|(name, &value)| (name.as_str(), value))
+    }
+
+    /// The name and value of the protocol's recall at 50.
+    pub fn headline(&self) -> (&str, f64) {
+        (&self.about.headline, self.figures[&self.about.headline])
+    }
+
+    /// Names the task. Only `sgdet` detects, so the others lose their AP50.
+    pub(crate) fn with_task(mut self, task: Task) -> Self {
+        self.about.task = Some(task);
+        self.about.ap50 = self.about.ap50.filter(|_| task == Task::Sgdet);
+        self
+    }
+
+    /// Sets the frequency prior's figures on the same images beside these.
+    pub(crate) fn with_baseline(mut self, baseline: &Self) -> Self {
+        self.about.baseline = Some(baseline.figures.clone());
+        self
+    }
+}
+
+impl About {
+    /// `protocol vrd with k = 1, split test, 200 images (198 with true relations)`.
+    pub fn conditions(&self) -> String {
+        let k = self.k.map(|k| format!(" with k = {k}")).unwrap_or_default();
+        let images = count(self.images, "image");
+        let mut text = format!("protocol {}{k}, split {}, {images}", self.protocol, self.split);
+        if self.images_with_relations < self.images {
+            text += &format!(" ({} with true relations)", grouped(self.images_with_relations));
+        }
+        text
+    }
+}
+
+/// How much better one headline recall is than another.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub(crate) struct Difference {
+    pub difference: f64,
+    /// The 95% interval, with both evaluated on the same resamples of the images.
+    pub interval: [f64; 2],
+}
+
+/// `a` minus `b`. None unless both follow the same rules on the same two or more images, with the same true triplets.
+pub(crate) fn paired_difference(a: &Summary, b: &Summary) -> Option<Difference> {
+    let rules = |summary: &Summary| (summary.about.protocol, summary.about.k);
+    if rules(a) != rules(b) || !a.by_image.iter().map(|image| image.0).eq(b.by_image.iter().map(|image| image.0)) {
+        return None;
+    }
+    let gains: Vec<Share> = (a.by_image.iter().zip(&b.by_image))
+        .map(|((_, a), (_, b))| Share { found: a.found - b.found, weight: a.weight })
+        .collect();
+    Some(Difference { difference: a.headline().1 - b.headline().1, interval: bootstrap::interval(&gains)? })
+}
