@@ -5,6 +5,8 @@ pub mod cli;
 
 mod cache;
 
+mod class_layer;
+
 mod device;
 
 mod error;
