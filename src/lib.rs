@@ -7,11 +7,15 @@ mod cache;
 
 mod class_layer;
 
+mod dataset;
+
 mod device;
 
 mod error;
 
 mod metrics;
+
+mod photo;
 
 mod progress;
 

@@ -1,6 +1,8 @@
 //! The command line: the only module that prints. It is no part of the library's API.
 
 mod figures;
+
+mod dataset_args;
 mod output;
 mod terminal;
 

@@ -1,0 +1,217 @@
+//! Reading JSON Lines: a block of the file at a time, its lines parsed on every core.
+
+use std::collections::HashMap;
+use std::io::{BufRead, Read};
+use std::path::Path;
+
+use rayon::prelude::*;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::{Header, Line};
+use crate::dataset::draft::{Draft, in_image, numbered, relation};
+use crate::dataset::format::Layout;
+use crate::dataset::names::{self, Names};
+use crate::dataset::splits::{self, Named};
+use crate::dataset::{json, source};
+use crate::error::{Context, Error, Result, bail};
+use crate::scene::{Object, Relation, Scene, Vocabulary};
+use crate::text::{bytes, closest};
+
+/// The longest line.
+const MAX_LINE_BYTES: u64 = 64 << 20;
+const BLOCK_BYTES: u64 = 8 << 20;
+const LINES_A_TASK: usize = 32;
+
+pub(in crate::dataset) fn read(layout: &Layout, draft: &mut Draft) -> Result<()> {
+    let mut reader = Reader::default();
+    for file in &layout.files {
+        // A lone file's name says little: `my_test.jsonl` is no test split.
+        let named = if layout.files.len() > 1 { Named::of(file) } else { Named::default() };
+        draft.begin(file, named, None);
+        reader.read(file, draft)?;
+    }
+    reader.finish(&layout.files[0], draft)
+}
+
+pub(in crate::dataset) fn read_predictions(file: &Path, draft: &mut Draft) -> Result<()> {
+    let mut reader = Reader { scored: true, ..Reader::default() };
+    draft.begin(file, Named::default(), None);
+    reader.read(file, draft)?;
+    reader.finish(file, draft)
+}
+
+#[derive(Default)]
+struct Reader {
+    /// Whether scores are required and kept, or else dropped.
+    scored: bool,
+    header: Option<Header>,
+    /// The header's lists, where it has them.
+    declared_classes: Option<Names>,
+    declared_predicates: Option<Names>,
+    /// The names met so far, where it has not.
+    classes: Names,
+    predicates: Names,
+}
+
+/// A few lines' scenes, with the undeclared names numbered among themselves.
+#[derive(Default)]
+struct Parsed {
+    classes: Names,
+    predicates: Names,
+    scenes: Vec<Scene>,
+}
+
+impl Reader {
+    fn read(&mut self, file: &Path, draft: &mut Draft) -> Result<()> {
+        let at = |line: u64| move |error: Error| error.within(format_args!("{}, line {line}", file.display()));
+        let mut text = source::text(file, draft.progress)?;
+        let (mut block, mut next_line, mut at_start) = (Vec::new(), 1, true);
+        loop {
+            block.clear();
+            if text.by_ref().take(BLOCK_BYTES).read_to_end(&mut block).at(file)? == 0 {
+                return Ok(());
+            }
+            text.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut block).at(file)?;
+            let mut lines = split_lines(&block, &mut next_line).map_err(at(next_line))?;
+
+            if let Some(&(number, line)) = lines.first().filter(|_| at_start) {
+                at_start = false;
+                if is_header(line) {
+                    parse(line).and_then(|header| self.declare(header, draft)).map_err(at(number))?;
+                    lines.remove(0);
+                }
+            }
+            let parse_lines = |lines: &[(u64, &str)]| {
+                let mut parsed = Parsed::default();
+                lines.iter().try_for_each(|&(number, line)| self.parse_scene(line, &mut parsed).map_err(at(number)))?;
+                Ok(parsed)
+            };
+            let tasks: Vec<Result<Parsed>> = lines.par_chunks(LINES_A_TASK).map(parse_lines).collect();
+            for (parsed, lines) in tasks.into_iter().zip(lines.chunks(LINES_A_TASK)) {
+                for (scene, &(number, _)) in self.adopt(parsed?)?.into_iter().zip(lines) {
+                    draft.add(scene, Some(number)).map_err(at(number))?;
+                }
+            }
+        }
+    }
+
+    fn declare(&mut self, header: Header, draft: &Draft) -> Result<()> {
+        if self.header.as_ref().map_or(!draft.scenes.is_empty(), |first| *first != header) {
+            bail!("this first line differs from that of the dataset's first file"; "give every file the same one");
+        }
+        self.declared_classes = header.classes.as_deref().map(Names::declared).transpose()?;
+        self.declared_predicates = header.predicates.as_deref().map(Names::declared).transpose()?;
+        self.header = Some(header);
+        Ok(())
+    }
+
+    fn parse_scene(&self, text: &str, parsed: &mut Parsed) -> Result<()> {
+        let line: Line = parse(text)?;
+        let objects = numbered("object", &line.objects, |object| {
+            let label = index("class", &object.label, self.declared_classes.as_ref(), &mut parsed.classes)?;
+            Ok(Object { label, bbox: object.bbox, score: object.score.filter(|_| self.scored) })
+        });
+        let relations = numbered("relation", &line.relations, |row| {
+            if self.scored && row.score.is_none() {
+                bail!("it has no `score`"; "predictions are ranked by their relations' scores, so each needs one");
+            }
+            let declared = self.declared_predicates.as_ref();
+            let predicate = index("predicate", &row.predicate, declared, &mut parsed.predicates)?;
+            let relation = relation(row.subject, predicate, row.object, line.objects.len())?;
+            Ok(Relation { score: row.score.filter(|_| self.scored), ..relation })
+        });
+        parsed.scenes.push(Scene {
+            image: line.image.to_string(),
+            split: splits::normalised(line.split.as_deref().unwrap_or_default()),
+            size: json::size(line.width, line.height).map_err(in_image(&line.image))?,
+            objects: objects.map_err(in_image(&line.image))?,
+            relations: relations.map_err(in_image(&line.image))?,
+        });
+        Ok(())
+    }
+
+    /// Renumbers a task's names as the whole file's.
+    fn adopt(&mut self, mut parsed: Parsed) -> Result<Vec<Scene>> {
+        let numbers = |declared: &Option<Names>, local: &Names, all: &mut Names| match declared {
+            Some(_) => Ok(None),
+            None => local.iter().map(|name| all.index(name)).collect::<Result<Vec<u32>>>().map(Some),
+        };
+        let classes = numbers(&self.declared_classes, &parsed.classes, &mut self.classes)?;
+        let predicates = numbers(&self.declared_predicates, &parsed.predicates, &mut self.predicates)?;
+        names::renumber(&mut parsed.scenes, classes.as_deref(), predicates.as_deref());
+        Ok(parsed.scenes)
+    }
+
+    fn finish(self, file: &Path, draft: &mut Draft) -> Result<()> {
+        let settle = |declared: Option<Names>, met: Names| match declared {
+            Some(declared) => (declared.into_vec(), None),
+            None => {
+                let (names, ranks) = names::sorted(met);
+                (names, Some(ranks))
+            }
+        };
+        let (classes, class_ranks) = settle(self.declared_classes, self.classes);
+        let (predicates, predicate_ranks) = settle(self.declared_predicates, self.predicates);
+        names::renumber(&mut draft.scenes, class_ranks.as_deref(), predicate_ranks.as_deref());
+        let header = self.header.unwrap_or_default();
+        if let Some(stray) = header.prompts.keys().find(|class| !classes.contains(class)) {
+            bail!("{}: the first line has a prompt for {stray:?}, which is not a class", file.display());
+        }
+        draft.exif = header.exif.unwrap_or(draft.exif);
+        draft.vocabulary = Vocabulary { classes, predicates, prompts: header.prompts };
+        Ok(())
+    }
+}
+
+/// The lines that are not blank, with their numbers. On failure, `next_line` is the line at fault.
+fn split_lines<'a>(block: &'a [u8], next_line: &mut u64) -> Result<Vec<(u64, &'a str)>> {
+    let text = match str::from_utf8(block) {
+        Ok(text) => text,
+        Err(error) => {
+            *next_line += block[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count() as u64;
+            bail!("the text is not UTF-8"; "save the file as UTF-8");
+        }
+    };
+    let mut lines = Vec::new();
+    for line in text.lines() {
+        if line.len() as u64 > MAX_LINE_BYTES {
+            bail!("the line is longer than the limit of {}", bytes(MAX_LINE_BYTES); "JSON Lines has one image a line");
+        }
+        if !line.trim().is_empty() {
+            lines.push((*next_line, line));
+        }
+        *next_line += 1;
+    }
+    Ok(lines)
+}
+
+fn is_header(line: &str) -> bool {
+    let keys = serde_json::from_str::<HashMap<String, IgnoredAny>>(line);
+    keys.is_ok_and(|keys| ["image", "objects", "relations"].iter().all(|key| !keys.contains_key(*key)))
+}
+
+fn parse<'a, T: Deserialize<'a>>(line: &'a str) -> Result<T> {
+    serde_json::from_str(line).map_err(|error| {
+        // Keeping track of the path is slow, so it is done only for the line that failed.
+        let again = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(line));
+        let message = again.err().map_or_else(|| error.to_string(), |error| error.to_string());
+        let failure = Error::new(message.replace(" at line 1 column ", " at column "));
+        if error.is_data() && !line.trim_start().starts_with('[') {
+            failure
+        } else {
+            failure.with_help("each line is one image as a whole JSON object, with no list around them and no NaN")
+        }
+    })
+}
+
+fn index(noun: &str, name: &str, declared: Option<&Names>, met: &mut Names) -> Result<u32> {
+    let Some(declared) = declared else { return met.index(name) };
+    declared.get(name).ok_or_else(|| {
+        let help = match closest(name, declared.iter()) {
+            Some(close) => format!("did you mean {close:?}? If not, add it to that line"),
+            None => "add it to that line".to_owned(),
+        };
+        Error::new(format!("{name:?} is not a {noun} that the file's first line lists")).with_help(help)
+    })
+}

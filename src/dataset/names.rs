@@ -1,0 +1,136 @@
+//! From a file's names or ids to indices into a vocabulary.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::hash::Hash;
+
+use indexmap::IndexSet;
+
+use crate::error::{Result, bail};
+use crate::scene::{Scene, Vocabulary};
+use crate::text::{few, grouped};
+
+/// What toolkits call the entry that stands for no class or no predicate.
+fn is_background(name: &str) -> bool {
+    ["__background__", "_background_", "__no_relation__", "no_relation", "no relation"]
+        .iter()
+        .any(|background| name.eq_ignore_ascii_case(background))
+}
+
+/// Names, numbered as they are first met.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Names(IndexSet<String>);
+
+impl Names {
+    pub fn index(&mut self, name: &str) -> Result<u32> {
+        let name = name.trim();
+        if let Some(index) = self.0.get_index_of(name) {
+            return Ok(index as u32);
+        }
+        if name.is_empty() {
+            bail!("a class or predicate has an empty name");
+        }
+        if is_background(name) {
+            bail!("{name:?} stands for no class or predicate"; "leave it out: pairs without a relation need no entry");
+        }
+        Ok(self.0.insert_full(name.to_owned()).0 as u32)
+    }
+
+    /// A declared list, less its background entry.
+    pub fn declared(names: &[String]) -> Result<Self> {
+        Ok(Table::counted("name", 0, names)?.names)
+    }
+
+    pub fn get(&self, name: &str) -> Option<u32> {
+        self.0.get_index_of(name.trim()).map(|index| index as u32)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(String::as_str)
+    }
+
+    pub fn into_vec(self) -> Vec<String> {
+        self.0.into_iter().collect()
+    }
+}
+
+/// A file's own table of ids and names. Ids that share a name share an index.
+pub(super) struct Table<K> {
+    /// "class" or "predicate".
+    noun: &'static str,
+    ids: Vec<K>,
+    /// `None` for the background entry.
+    indices: HashMap<K, Option<u32>>,
+    pub names: Names,
+}
+
+impl<K: Clone + Eq + Hash + Display> Table<K> {
+    pub fn new<'a>(noun: &'static str, entries: impl IntoIterator<Item = (K, &'a str)>) -> Result<Self> {
+        let mut table = Self { noun, ids: Vec::new(), indices: HashMap::new(), names: Names::default() };
+        for (id, name) in entries {
+            let index = if is_background(name.trim()) { None } else { Some(table.names.index(name)?) };
+            match table.indices.insert(id.clone(), index) {
+                Some(earlier) if earlier != index => bail!("{noun} id {id} has two names, one of them {name:?}"),
+                Some(_) => {}
+                None => table.ids.push(id),
+            }
+        }
+        Ok(table)
+    }
+
+    pub fn index(&self, id: &K) -> Result<u32> {
+        let noun = self.noun;
+        match self.indices.get(id) {
+            Some(Some(index)) => Ok(*index),
+            Some(None) => bail!("{noun} {id} is the background entry, which nothing may be labelled with"),
+            None => {
+                let known = match &self.ids[..] {
+                    [] => "none".to_owned(),
+                    [first, second, _, .., last] => format!("{first}, {second}, …, {last}"),
+                    ids => few(ids, 3),
+                };
+                bail!("{noun} {id} is out of range: the dataset has {} ({known})", grouped(self.ids.len()))
+            }
+        }
+    }
+}
+
+impl Table<i64> {
+    /// A plain list, numbered from `first`.
+    pub fn counted(noun: &'static str, first: i64, names: &[String]) -> Result<Self> {
+        Self::new(noun, (first..).zip(names.iter().map(String::as_str)))
+    }
+}
+
+/// The id of a list's first name where ids count from 1, unless the list itself begins with the background.
+pub(super) fn first_id(names: &[String]) -> i64 {
+    i64::from(!names.first().is_some_and(|name| is_background(name) || name == "background"))
+}
+
+/// The vocabulary of a format that spells its names out, sorted so that it does not depend on the images' order.
+pub(super) fn sorted_vocabulary(classes: Names, predicates: Names, scenes: &mut [Scene]) -> Vocabulary {
+    let (classes, class_ranks) = sorted(classes);
+    let (predicates, predicate_ranks) = sorted(predicates);
+    renumber(scenes, Some(&class_ranks), Some(&predicate_ranks));
+    Vocabulary { classes, predicates, ..Vocabulary::default() }
+}
+
+/// The names in order, and each old index's new one.
+pub(super) fn sorted(names: Names) -> (Vec<String>, Vec<u32>) {
+    let mut order = names.clone();
+    order.0.sort_unstable();
+    let ranks = names.iter().filter_map(|name| order.get(name)).collect();
+    (order.into_vec(), ranks)
+}
+
+/// Replaces each index by its entry in the table, where there is one.
+pub(super) fn renumber(scenes: &mut [Scene], classes: Option<&[u32]>, predicates: Option<&[u32]>) {
+    for scene in scenes {
+        if let Some(classes) = classes {
+            scene.objects.iter_mut().for_each(|object| object.label = classes[object.label as usize]);
+        }
+        if let Some(predicates) = predicates {
+            scene.relations.iter_mut().for_each(|row| row.predicate = predicates[row.predicate as usize]);
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! What is wrong with a dataset that can still be used.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+
+use serde::Serialize;
+
+use crate::progress::Progress;
+use crate::text::grouped;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ProblemKind {
+    MissingPhoto,
+    UnreadablePhoto,
+    WrongSize,
+    RenamedPhoto,
+    ClippedBox,
+    EmptyBox,
+    LostRelation,
+    SelfRelation,
+    Attribute,
+    Unnamed,
+    SharedName,
+    NoSplit,
+    SimilarNames,
+}
+
+impl ProblemKind {
+    /// What is counted, and what became of it.
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::MissingPhoto => "photos not found",
+            Self::UnreadablePhoto => "photos that cannot be read",
+            Self::WrongSize => "photos of another size than the annotations state",
+            Self::RenamedPhoto => "photos matched by stem, under another extension",
+            Self::ClippedBox => "boxes reaching outside their image, clipped",
+            Self::EmptyBox => "boxes without area, dropped",
+            Self::LostRelation => "relations of boxes without area, dropped",
+            Self::SelfRelation => "relations from an object to itself, kept for recall but not trained on",
+            Self::Attribute => "`is` rows, left out because they give an attribute and not a relation",
+            Self::Unnamed => "relations with an empty name, left out",
+            Self::SharedName => "images named like one in another split, taken to be different photos",
+            Self::NoSplit => "images without a split, put in train or test by a hash of their name",
+            Self::SimilarNames => "names that differ from another only in letter case, kept apart",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub(crate) struct Place {
+    pub file: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+}
+
+impl Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.file)?;
+        if let Some(line) = self.line {
+            write!(f, ", line {line}")?;
+        }
+        self.image.as_ref().map_or(Ok(()), |image| write!(f, ", image {image}"))
+    }
+}
+
+/// `count` cases of one kind in one place.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub(crate) struct Problem {
+    pub kind: ProblemKind,
+    pub count: usize,
+    #[serde(flatten)]
+    pub place: Place,
+    /// The first case.
+    pub detail: String,
+}
+
+impl Problem {
+    /// The problems of each kind, after their total count.
+    pub fn by_kind(problems: &[Self]) -> BTreeMap<ProblemKind, (usize, Vec<&Self>)> {
+        let mut kinds: BTreeMap<_, (usize, Vec<_>)> = BTreeMap::new();
+        for problem in problems {
+            let (total, cases) = kinds.entry(problem.kind).or_default();
+            *total += problem.count;
+            cases.push(problem);
+        }
+        kinds
+    }
+}
+
+impl Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.place, self.detail)
+    }
+}
+
+/// One line for each kind.
+pub(super) fn warn(problems: &[Problem], progress: &dyn Progress) {
+    for (kind, (total, cases)) in Problem::by_kind(problems) {
+        progress.warn(&format!("{}: {} (the first is in {})", kind.description(), grouped(total), cases[0].place));
+    }
+}
