@@ -19,6 +19,8 @@ mod photo;
 
 mod progress;
 
+mod report;
+
 mod scene;
 
 mod store;

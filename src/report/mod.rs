@@ -1,0 +1,6 @@
+//! Pictures, pages and curves.
+
+mod picture;
+pub(crate) mod tensorboard;
+
+pub(crate) use picture::draw;
