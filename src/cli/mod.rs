@@ -1,9 +1,9 @@
 //! The command line: the only module that prints. It is no part of the library's API.
 
-mod figures;
-
 mod dataset_args;
+mod figures;
 mod output;
+mod score;
 mod terminal;
 
 use std::process::ExitCode;
@@ -26,6 +26,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Score(score::Args),
     /// Print a shell's completion script
     #[command(
         after_help = "Example:\n  relcache completions bash > ~/.local/share/bash-completion/completions/relcache"
@@ -39,6 +40,7 @@ enum Command {
 impl Command {
     fn run(self, terminal: &Terminal) -> Result<ExitCode> {
         match self {
+            Self::Score(args) => args.run(terminal),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "relcache", &mut script);

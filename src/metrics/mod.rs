@@ -4,6 +4,7 @@ mod bootstrap;
 mod detections;
 mod evaluator;
 mod matching;
+mod pairing;
 mod precision;
 mod recall;
 mod rules;
@@ -12,6 +13,7 @@ mod summary;
 mod tests;
 
 pub(crate) use evaluator::{Evaluator, Seen};
+pub(crate) use pairing::{pair_images, renumber};
 pub use rules::Protocol;
 pub(crate) use rules::Rules;
 pub use summary::Summary;

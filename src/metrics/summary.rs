@@ -31,8 +31,9 @@ pub(crate) struct About {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub k: Option<usize>,
     pub split: String,
+    /// Those that recall is measured on: the ones with a true relation.
     pub images: usize,
-    pub images_with_relations: usize,
+    pub images_without_relations: usize,
     pub images_without_predictions: usize,
     /// The name of the headline recall.
     pub headline: String,
@@ -87,13 +88,13 @@ impl Summary {
 }
 
 impl About {
-    /// `protocol vrd with k = 1, split test, 200 images (198 with true relations)`.
+    /// `protocol vrd with k = 1, split test, 198 images (and 2 without true relations)`.
     pub fn conditions(&self) -> String {
         let k = self.k.map(|k| format!(" with k = {k}")).unwrap_or_default();
         let images = count(self.images, "image");
         let mut text = format!("protocol {}{k}, split {}, {images}", self.protocol, self.split);
-        if self.images_with_relations < self.images {
-            text += &format!(" ({} with true relations)", grouped(self.images_with_relations));
+        if self.images_without_relations > 0 {
+            text += &format!(" (and {} without true relations)", grouped(self.images_without_relations));
         }
         text
     }

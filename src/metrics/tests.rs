@@ -121,7 +121,7 @@ fn an_image_without_predictions_scores_zero_and_one_without_relations_is_left_ou
     let summary = evaluate(Protocol::Vg, None, &[(&full, Some(&full)), (&full, None), (&empty, Some(&full))]);
     assert_eq!(summary.headline(), ("R@50", 0.5));
     let about = &summary.about;
-    assert_eq!((about.images, about.images_with_relations, about.images_without_predictions), (3, 2, 1));
+    assert_eq!((about.images, about.images_without_relations, about.images_without_predictions), (2, 1, 1));
 }
 
 #[test]

@@ -1,3 +1,4 @@
 //! The real program, run as users run it.
 
+mod score;
 mod support;

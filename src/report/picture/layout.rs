@@ -1,6 +1,6 @@
 //! Where the names and the arrows go. Lengths are in ems.
 //!
-//! Each object's tag stands somewhere on the border of its box, and each arrow bends by some amount and carries its
+//! Each object's tag stands in its box or against it, and each arrow bends by some amount and carries its
 //! predicate somewhere along its way. One at a time, each takes the choice that hides least, given all the others.
 
 use tiny_skia::Point;
@@ -12,7 +12,7 @@ const SWEEPS: usize = 4;
 /// The air around a plate.
 const MARGIN: f32 = 0.2;
 /// The part of an arrow that should show beside its predicate: a tail, and a head.
-const BARE_ARROW: f32 = 3.0;
+const BARE_ARROW: f32 = 4.5;
 /// How far the middle of an arrow may stand off the straight line.
 const BENDS: [f32; 13] = [0.6, -0.6, 1.5, -1.5, 2.5, -2.5, 3.5, -3.5, 5.0, -5.0, 6.5, -6.5, 0.0];
 const LABEL_STOPS: [f32; 7] = [0.47, 0.4, 0.55, 0.3, 0.65, 0.2, 0.75];
@@ -26,7 +26,7 @@ const CRAMPED_ARROW: f32 = 2.0;
 const CROSSING: f32 = 2.5;
 const SHARED_WAY: f32 = 3.0;
 const HIDDEN_OBJECT: f32 = 12.0;
-const LENGTH: f32 = 0.25;
+const LENGTH: f32 = 0.15;
 
 pub(super) struct Node {
     pub bbox: BBox,
@@ -94,7 +94,7 @@ impl<'a> Layout<'a> {
             let taken = [tag_of(edge.from), tag_of(edge.to), &plate_at(between(a, b, 0.5), edge.label_size)];
             let bare = a.distance(b) - taken.iter().map(|plate| length_inside(plate, a, b)).sum::<f32>();
             cost += 0.3 * LINE_THROUGH_TEXT * through + CROSSING * crossings + LENGTH * a.distance(b);
-            cost += CRAMPED_ARROW * (BARE_ARROW + 1.0 - bare).max(0.0);
+            cost += CRAMPED_ARROW * (BARE_ARROW - bare).max(0.0);
         }
         cost
     }
@@ -184,18 +184,24 @@ fn cheapest<T>(choices: impl Iterator<Item = (T, f32)>) -> Option<T> {
     choices.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(choice, _)| choice)
 }
 
-/// Places that touch the border of the box, and how unusual each is. Readers look at the top left first.
+/// The places for a tag, and what each costs in itself. A name reads best on its object if that is large, and
+/// otherwise against the border of its box.
 fn tag_places(node: &Node, frame: &BBox) -> Vec<(BBox, f32)> {
     let (bbox, [width, height]) = (node.bbox, node.tag_size);
+    let large = bbox.width() > 1.2 * width && bbox.height() > 4.5 * height;
+    let outside = if large { 5.0 } else { 0.0 };
+    let x_at = |share: f32| bbox.x1 + share * (bbox.width() - width);
+    let y_at = |share: f32| bbox.y1 + share * (bbox.height() - height);
     let mut corners = Vec::new();
-    for (share, cost) in [(0.0, 0.0), (1.0, 0.4), (0.5, 0.6), (0.25, 0.8), (0.75, 0.8)] {
-        let (x, y) = (bbox.x1 + share * (bbox.width() - width), bbox.y1 + share * (bbox.height() - height));
-        corners.extend([(x, bbox.y1 - height, cost), (x, bbox.y1, cost + 0.3)]);
-        corners.extend([(x, bbox.y2, cost + 0.8), (x, bbox.y2 - height, cost + 0.8)]);
-        corners.extend([bbox.x1 - width, bbox.x2].map(|x| (x, y, cost + 1.5)));
-        if bbox.width() > width {
-            corners.extend([bbox.x1, bbox.x2 - width].map(|x| (x, y, cost + 1.2)));
+    for share in [0.5_f32, 0.25, 0.75, 0.0, 1.0] {
+        let (x, y, off_centre) = (x_at(share), y_at(share), (share - 0.5).abs());
+        if large {
+            let on_object = |down: f32| (x, y_at(down), 16.0 * (off_centre.powi(2) + (down - 0.5).powi(2)));
+            corners.extend([0.5, 0.35, 0.65, 0.2, 0.8, 0.0, 1.0].map(on_object));
         }
+        let cost = outside + 2.0 * off_centre;
+        corners.extend([(x, bbox.y1 - height, cost), (x, bbox.y2, cost + 0.5)]);
+        corners.extend([bbox.x1 - width, bbox.x2].map(|x| (x, y, cost + 1.0)));
     }
     corners.into_iter().map(|(x, y, cost)| (moved_into(BBox::new(x, y, x + width, y + height), frame), cost)).collect()
 }

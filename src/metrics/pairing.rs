@@ -1,0 +1,192 @@
+//! Joining another program's predictions to the truth: images, classes and predicates all go by name.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use rayon::prelude::*;
+
+use crate::error::{Result, bail};
+use crate::photo;
+use crate::progress::Progress;
+use crate::scene::{Scene, Vocabulary};
+use crate::text::{count, few, grouped};
+
+const SHOWN: usize = 5;
+
+/// Numbers the predictions' names as the truth does. Names that it lacks go past the end of its lists.
+pub(crate) fn renumber(
+    predictions: &mut [Scene],
+    from: &Vocabulary,
+    truth: &Vocabulary,
+    progress: &dyn Progress,
+) -> Result<()> {
+    let objects = predictions.iter().flat_map(|scene| &scene.objects).map(|object| object.label);
+    let classes = numbers("class", objects, &from.classes, &truth.classes, progress)?;
+    let relations = predictions.iter().flat_map(|scene| &scene.relations).map(|relation| relation.predicate);
+    let predicates = numbers("predicate", relations, &from.predicates, &truth.predicates, progress)?;
+    predictions.par_iter_mut().for_each(|scene| {
+        scene.objects.iter_mut().for_each(|object| object.label = classes[object.label as usize]);
+        scene.relations.iter_mut().for_each(|relation| relation.predicate = predicates[relation.predicate as usize]);
+    });
+    Ok(())
+}
+
+fn numbers(
+    noun: &str,
+    uses: impl Iterator<Item = u32>,
+    from: &[String],
+    to: &[String],
+    progress: &dyn Progress,
+) -> Result<Vec<u32>> {
+    let matches = Vocabulary::match_names(from, to);
+    let mut used = vec![false; from.len()];
+    uses.for_each(|index| used[index as usize] = true);
+    let (known, unknown): (Vec<usize>, Vec<usize>) =
+        (0..from.len()).filter(|&index| used[index]).partition(|&index| matches[index].is_some());
+    if !unknown.is_empty() {
+        let examples = few(unknown.iter().map(|&index| format!("{:?}", from[index])), SHOWN);
+        if known.is_empty() {
+            let expected = few(to.iter().map(|name| format!("{name:?}")), SHOWN);
+            bail!("no predicted {noun} is one of the truth's: found {examples}, expected {expected}";
+                "predictions give names, not numbers, spelled as in the truth");
+        }
+        let unknown = count(unknown.len(), &format!("predicted {noun}"));
+        progress.warn(&format!("the truth does not know {unknown}, which can hit nothing: {examples}"));
+    }
+    Ok(matches.into_iter().map(|index| index.unwrap_or(to.len() as u32)).collect())
+}
+
+/// Each true image of `split`, with its prediction.
+pub(crate) fn pair_images<'a>(
+    truths: &'a [Scene],
+    predictions: &'a [Scene],
+    split: &str,
+    progress: &dyn Progress,
+) -> Result<Vec<(&'a Scene, Option<&'a Scene>)>> {
+    let (mut pairs, mut elsewhere) = (Vec::new(), Vec::new());
+    let matches = match_images(truths, predictions);
+    for (truth, predicted) in truths.iter().zip(matches.iter().map(|index| index.map(|index| &predictions[index]))) {
+        if truth.split == split {
+            pairs.push((truth, predicted));
+        } else if predicted.is_some() {
+            elsewhere.push(&truth.split);
+        }
+    }
+    let found = || pairs.iter().filter_map(|&(truth, predicted)| Some((truth, predicted?)));
+    if found().next().is_none() {
+        if let Some(other) = elsewhere.first() {
+            bail!("no prediction is for an image of the split {split}"; "some are for `--split {other}`");
+        }
+        let (found, expected) = (names(predictions.iter()), names(pairs.iter().map(|pair| pair.0)));
+        bail!("no prediction is for an image of the truth: found {found}, expected {expected}";
+            "a prediction's `image` must be the true image's path, or a file name that only one image has");
+    }
+
+    let loosely: Vec<_> = found().filter(|(truth, predicted)| truth.image != predicted.image).collect();
+    if let Some((truth, predicted)) = loosely.first() {
+        let images = count(loosely.len(), "image");
+        progress.note(&format!("matched {images} by file name, such as {} to {}", predicted.image, truth.image));
+    }
+    if !elsewhere.is_empty() {
+        progress.note(&format!("left out {} of other splits than {split}", count(elsewhere.len(), "predicted image")));
+    }
+    let matched: HashSet<usize> = matches.iter().flatten().copied().collect();
+    let strays = || (0..predictions.len()).filter(|index| !matched.contains(index)).map(|index| &predictions[index]);
+    if matched.len() < predictions.len() {
+        let images = count(predictions.len() - matched.len(), "predicted image");
+        progress.warn(&format!("left out {images} with no single match in the truth: {}", names(strays())));
+    }
+    let lacking: Vec<&Scene> = pairs.iter().filter(|pair| pair.1.is_none()).map(|pair| pair.0).collect();
+    if !lacking.is_empty() {
+        let (some, all) = (grouped(lacking.len()), count(pairs.len(), "image"));
+        progress.warn(&format!("no prediction for {some} of {all}; each scores 0: {}", names(lacking.into_iter())));
+    }
+    warn_of_sizes(found(), progress);
+    Ok(pairs)
+}
+
+/// Boxes left in a resized image's pixels are the usual cause of a recall near 0.
+fn warn_of_sizes<'a>(pairs: impl Iterator<Item = (&'a Scene, &'a Scene)>, progress: &dyn Progress) {
+    let sizes = pairs.filter_map(|(truth, predicted)| Some((&truth.image, truth.size?, predicted.size?)));
+    let differing: Vec<_> = sizes.filter(|(_, truth, predicted)| truth != predicted).collect();
+    if let Some((image, [width, height], [other_width, other_height])) = differing.first() {
+        progress.warn(&format!(
+            "predictions for {} state another size than the truth's, such as {other_width}×{other_height} for \
+             {image}, which is {width}×{height}; boxes are compared as they stand",
+            count(differing.len(), "image")
+        ));
+    }
+}
+
+fn names<'a>(scenes: impl Iterator<Item = &'a Scene>) -> String {
+    few(scenes.map(|scene| &scene.image), SHOWN)
+}
+
+/// For each true image, the index of its prediction. Ever less of a name has to agree, but what does agree must
+/// belong to one true image and to one prediction that is still free.
+fn match_images(truths: &[Scene], predictions: &[Scene]) -> Vec<Option<usize>> {
+    let keys: [fn(&str) -> &str; 4] = [|name| name, |name| tail(name, 2), |name| tail(name, 1), stem];
+    let mut matches = vec![None; truths.len()];
+    let mut free = vec![true; predictions.len()];
+    for key in keys {
+        let wanting = only_holders(predictions.iter().enumerate().filter(|&(index, _)| free[index]), key);
+        if wanting.is_empty() {
+            break;
+        }
+        for (name, truth) in only_holders(truths.iter().enumerate(), key) {
+            if let (Some(truth), Some(&Some(predicted))) = (truth, wanting.get(name))
+                && matches[truth].is_none()
+            {
+                (matches[truth], free[predicted]) = (Some(predicted), false);
+            }
+        }
+    }
+    matches
+}
+
+/// Each key's scene, or None where several share it.
+fn only_holders<'a>(
+    scenes: impl Iterator<Item = (usize, &'a Scene)>,
+    key: fn(&str) -> &str,
+) -> HashMap<&'a str, Option<usize>> {
+    let mut holders = HashMap::new();
+    for (index, scene) in scenes {
+        holders.entry(key(&scene.image)).and_modify(|holder| *holder = None).or_insert(Some(index));
+    }
+    holders
+}
+
+/// The last `parts` parts of a path from any system.
+fn tail(name: &str, parts: usize) -> &str {
+    name.rmatch_indices(['/', '\\']).nth(parts - 1).map_or(name, |(at, _)| &name[at + 1..])
+}
+
+fn stem(name: &str) -> &str {
+    let name = tail(name, 1);
+    name.rsplit_once('.').filter(|_| photo::is_named_like_one(Path::new(name))).map_or(name, |(stem, _)| stem)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn matched(truths: &[&str], predictions: &[&str]) -> Vec<Option<usize>> {
+        let scenes = |names: &[&str]| -> Vec<Scene> {
+            names.iter().map(|&name| Scene { image: name.into(), ..Default::default() }).collect()
+        };
+        match_images(&scenes(truths), &scenes(predictions))
+    }
+
+    #[test]
+    fn a_whole_name_wins_and_a_file_name_will_do() {
+        assert_eq!(matched(&["a.jpg", "x/b.jpg"], &["y/a.jpg", "a.jpg", r"C:\b.jpg"]), [Some(1), Some(2)]);
+        assert_eq!(matched(&["a.jpg", "7", "v1.2"], &["photos/a.gif", "7.jpg", "v1.3"]), [Some(0), Some(1), None]);
+    }
+
+    #[test]
+    fn a_shared_file_name_needs_its_folder() {
+        assert_eq!(matched(&["train/1.jpg", "test/1.jpg"], &["1.jpg"]), [None, None]);
+        assert_eq!(matched(&["train/1.jpg", "test/1.jpg"], &["/data/test/1.jpg"]), [None, Some(0)]);
+        assert_eq!(matched(&["1.jpg"], &["a/1.jpg", "b/1.jpg"]), [None]);
+    }
+}
