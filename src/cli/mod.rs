@@ -2,6 +2,8 @@
 
 mod dataset_args;
 mod figures;
+mod inspect;
+mod inspect_dataset;
 mod output;
 mod score;
 mod terminal;
@@ -27,6 +29,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Score(score::Args),
+    Inspect(inspect::Args),
     /// Print a shell's completion script
     #[command(
         after_help = "Example:\n  relcache completions bash > ~/.local/share/bash-completion/completions/relcache"
@@ -41,6 +44,7 @@ impl Command {
     fn run(self, terminal: &Terminal) -> Result<ExitCode> {
         match self {
             Self::Score(args) => args.run(terminal),
+            Self::Inspect(args) => args.run(terminal),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "relcache", &mut script);

@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 
 use super::format::Layout;
 use super::json::Whole;
-use super::problems::{self, Place, Problem, ProblemKind};
+use super::names::Names;
+use super::problems::{Place, Problem, ProblemKind};
 use super::splits::{self, Named};
 use super::{Dataset, Format, ReadOptions, cut};
 use crate::error::{Error, Result, bail};
+use crate::photo;
 use crate::progress::Progress;
 use crate::scene::{BBox, Exif, Object, Relation, Scene, Vocabulary};
 use crate::text::{count, grouped};
@@ -74,6 +76,10 @@ impl<'a> Draft<'a> {
         self.origins.scenes.push((part, line));
         self.scenes.push(scene);
         Ok(())
+    }
+
+    pub fn name(&mut self, classes: Names, predicates: Names) {
+        (self.vocabulary.classes, self.vocabulary.predicates) = (classes.into_vec(), predicates.into_vec());
     }
 
     /// Records a problem of the current file.
@@ -166,6 +172,14 @@ impl<'a> Draft<'a> {
         self.make_names_unique()?;
         self.fill_splits(layout.format);
         cut::to_most_frequent(&mut self.vocabulary, &mut self.scenes, options, self.progress);
+        if layout.format == Format::VisualGenome && options.top_classes.or(options.top_predicates).is_none() {
+            let classes = count(self.vocabulary.classes.len(), "class");
+            let predicates = count(self.vocabulary.predicates.len(), "predicate");
+            self.progress.note(&format!(
+                "Visual Genome's names are free text, here {classes} and {predicates}: \
+                 `--top-classes 150 --top-predicates 50` keeps the most frequent"
+            ));
+        }
         self.report_similar_names();
         self.report_self_relations();
         let Self { vocabulary, scenes, exif, progress, problems, origins } = self;
@@ -178,9 +192,10 @@ impl<'a> Draft<'a> {
             origins,
             image_folders: options.images.clone(),
             root: layout.root,
+            photos: None,
         };
         dataset.fit(0..dataset.scenes.len(), progress);
-        problems::warn(&dataset.problems, progress);
+
         Ok(dataset)
     }
 }
@@ -244,6 +259,11 @@ fn check(scene: &Scene) -> Result<()> {
         Some(index) => bail!("object {index}: its box is not four finite numbers"),
         None => Ok(()),
     }
+}
+
+/// The photo's name in a format that gives only ids.
+pub(super) fn photo_of(id: &str) -> String {
+    if photo::is_named_like_one(Path::new(id)) { id.to_owned() } else { format!("{id}.jpg") }
 }
 
 pub(super) fn in_image(image: &str) -> impl Fn(Error) -> Error {

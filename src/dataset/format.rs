@@ -66,7 +66,7 @@ impl Format {
 
     /// The format of which `file` is an annotation file, as opposed to a table of names or sizes.
     fn of(file: &Path) -> Result<Option<Self>> {
-        match extension(file).as_str() {
+        match source::extension(file).as_str() {
             "h5" | "hdf5" => return Ok(Some(Self::Vg150)),
             "jsonl" | "ndjson" => return Ok(Some(Self::Jsonl)),
             _ if vrd::family(file).is_some() && Self::of_content(file)?.is_none() => return Ok(Some(Self::Vrd)),
@@ -107,10 +107,6 @@ impl Display for Format {
     }
 }
 
-fn extension(file: &Path) -> String {
-    source::name(file).rsplit_once('.').map(|(_, extension)| extension.to_lowercase()).unwrap_or_default()
-}
-
 /// A dataset's files.
 pub(super) struct Layout {
     pub format: Format,
@@ -129,6 +125,15 @@ impl Layout {
                 "leave --classes out, or give a folder and `--format photos` to ignore its annotations");
         }
         Ok(layout)
+    }
+
+    /// The file of a format that keeps all its splits in one.
+    pub fn only_file(&self) -> Result<&Path> {
+        match &self.files[..] {
+            [file] => Ok(file),
+            files => bail!("{}: it holds several {} files: {}", self.root.display(), self.format, names(files);
+                "name the one to read"),
+        }
     }
 
     fn of_file(file: &Path, options: &ReadOptions) -> Result<Self> {
@@ -182,6 +187,10 @@ impl Layout {
         if format == Format::Vrd {
             vrd::keep_one_family(&mut files, progress);
         }
+        // The second is the first with attributes added.
+        if files.iter().any(|file| source::name(file) == "VG-SGG.h5") {
+            files.retain(|file| source::name(file) != "VG-SGG-with-attri.h5");
+        }
         let splits: HashSet<&str> = files.iter().map(|file| Named::of(file).split).collect();
         if files.len() > 1 && (splits.len() < files.len() || splits.contains("")) {
             bail!("{}: it holds several {format} files that are not one a split: {}", folder.display(), names(&files);
@@ -216,7 +225,7 @@ fn annotation_files(folder: &Path) -> Result<BTreeMap<Format, Vec<PathBuf>>> {
 fn recognised(entries: &[PathBuf]) -> Result<BTreeMap<Format, Vec<PathBuf>>> {
     let mut found: BTreeMap<Format, Vec<PathBuf>> = BTreeMap::new();
     for file in entries {
-        let is_data = ["json", "jsonl", "ndjson", "csv", "h5", "hdf5"].contains(&extension(file).as_str());
+        let is_data = ["json", "jsonl", "ndjson", "csv", "h5", "hdf5"].contains(&source::extension(file).as_str());
         // Beside their annotations, RelDN keeps COCO files of boxes alone, and VG150 its photos and proposals.
         let is_companion =
             ["detections_", "imdb_", "proposals."].iter().any(|name| source::name(file).starts_with(name));

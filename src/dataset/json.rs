@@ -106,15 +106,18 @@ impl Display for Id {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Whole(pub i64);
 
+pub(super) fn stated_size(Whole(width): Whole, Whole(height): Whole) -> Result<[u32; 2]> {
+    match [width, height].map(u32::try_from) {
+        [Ok(width @ 1..), Ok(height @ 1..)] => Ok([width, height]),
+        _ => bail!("its size is {width}×{height}, which no photo has"),
+    }
+}
+
 /// `[width, height]` from a file that states both or neither.
 pub(super) fn size(width: Option<Whole>, height: Option<Whole>) -> Result<Option<[u32; 2]>> {
-    let side = |side: i64| u32::try_from(side).ok().filter(|&side| side > 0);
     match (width, height) {
         (None, None) => Ok(None),
-        (Some(Whole(width)), Some(Whole(height))) => match side(width).zip(side(height)) {
-            Some(size) => Ok(Some(size.into())),
-            None => bail!("its size is {width}×{height}, which no photo has"),
-        },
+        (Some(width), Some(height)) => stated_size(width, height).map(Some),
         _ => bail!("it has only one of `width` and `height`"; "give both, or neither to take them from the photo"),
     }
 }

@@ -34,7 +34,7 @@ fn split_folders(split: &str) -> [String; 6] {
 struct Stems(HashMap<OsString, Vec<PathBuf>>);
 
 impl Stems {
-    fn new(files: Vec<PathBuf>) -> Self {
+    fn new(files: impl IntoIterator<Item = PathBuf>) -> Self {
         let mut stems = Self::default();
         for file in files.into_iter().filter(|file| photo::is_named_like_one(file)) {
             stems.0.entry(file.file_stem().unwrap_or_default().to_owned()).or_default().push(file);
@@ -93,10 +93,21 @@ impl Dataset {
     /// Each scene's photo, or `None` with a warning. Scenes without a size get their photo's, and are fitted to it.
     /// Fails if there is no photo at all.
     pub fn find_photos(&mut self, progress: &dyn Progress) -> Result<Vec<Option<PathBuf>>> {
+        let known = self.problems.len();
+        let photos = self.look_for_photos(progress)?;
+        let unsaid = self.problems[known..].iter().take_while(|problem| problem.kind != ProblemKind::MissingPhoto);
+        problems::warn(&self.problems[known..known + unsaid.count()], progress);
+        Ok(photos)
+    }
+
+    /// [`Self::find_photos`] for a caller that lists the problems itself. It warns only of missing photos.
+    pub fn look_for_photos(&mut self, progress: &dyn Progress) -> Result<Vec<Option<PathBuf>>> {
+        if let Some(photos) = &self.photos {
+            return Ok(photos.clone());
+        }
         let search = Search::new(self);
         let exact = |index| search.candidates(self, index).into_iter().find(|path| path.is_file());
         let mut photos: Vec<Option<PathBuf>> = (0..self.scenes.len()).into_par_iter().map(exact).collect();
-        let known_problems = self.problems.len();
         if photos.contains(&None) {
             self.match_loosely(&search, &mut photos)?;
         }
@@ -104,30 +115,29 @@ impl Dataset {
         let missing: Vec<usize> = (0..photos.len()).filter(|&index| photos[index].is_none()).collect();
         let examples = few(missing.iter().map(|&index| &self.scenes[index].image), 5);
         let searched = few(search.all_folders.iter().map(|folder| folder.display()), 20);
+        let message = format!(
+            "{} of {} missing: {examples}\nsearched {searched}",
+            grouped(missing.len()),
+            count(photos.len(), "photo")
+        );
         if missing.len() == photos.len() {
-            let message =
-                format!("found none of the {}: {examples}\nsearched {searched}", count(photos.len(), "photo"));
             return Err(Error::new(message).with_help("name the folder that holds them with --images"));
         }
         if !missing.is_empty() {
-            let (missing, all) = (grouped(missing.len()), count(photos.len(), "photo"));
-            progress.warn(&format!(
-                "{missing} of {all} missing: {examples}\nsearched {searched}; add any other folder with --images"
-            ));
+            progress.warn(&format!("{message}; add any other folder with --images"));
         }
         self.measure(&photos, progress);
-        problems::warn(&self.problems[known_problems..], progress);
         for index in missing {
             self.report(ProblemKind::MissingPhoto, 1, index, "no such file".to_owned());
         }
-        Ok(photos)
+        Ok(self.photos.insert(photos).clone())
     }
 
     /// Looks for the photos still missing under another extension, then anywhere below the `--images` folders.
     /// A file is taken only if it is the one match, and no other scene's.
     fn match_loosely(&mut self, search: &Search, photos: &mut [Option<PathBuf>]) -> Result<()> {
-        let below_images =
-            Stems::new(photo::list(&self.image_folders)?.into_iter().collect::<IndexSet<_>>().into_iter().collect());
+        // One of the folders may lie inside another.
+        let below_images = Stems::new(IndexSet::<PathBuf>::from_iter(photo::list(&self.image_folders)?));
         let mut listings: HashMap<PathBuf, Stems> = HashMap::new();
         let mut matches = Vec::new();
         for index in (0..photos.len()).filter(|&index| photos[index].is_none()) {

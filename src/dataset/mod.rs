@@ -1,24 +1,33 @@
 //! The field's annotation formats, each read into the same scenes.
 
+mod coco;
 mod cut;
 mod draft;
+mod export;
 mod format;
+mod gqa;
 mod json;
 pub(crate) mod jsonl;
 mod locate;
 mod names;
+mod open_images;
 mod photo_folder;
 mod problems;
+mod psg;
 mod source;
 mod splits;
+mod statistics;
+mod vg150;
+mod visual_genome;
 mod vrd;
 
 use std::path::{Path, PathBuf};
 
 pub(crate) use format::Format;
 pub(crate) use problems::{Problem, ProblemKind};
+pub(crate) use statistics::{Counts, Statistics};
 
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::progress::Progress;
 use crate::scene::{Exif, Scene, Vocabulary};
 use draft::{Draft, Origins};
@@ -54,10 +63,30 @@ pub(crate) struct Dataset {
     image_folders: Vec<PathBuf>,
     /// The folder of the annotations.
     root: PathBuf,
+    /// Each scene's photo, once they have been looked for.
+    photos: Option<Vec<Option<PathBuf>>>,
 }
 
-/// Reads a file or a folder in any known format, and warns of its problems. Opens no photo.
+impl Dataset {
+    /// How many scenes still have their boxes as fractions, for want of a photo to measure.
+    fn unmeasured(&self) -> usize {
+        self.scenes.iter().filter(|scene| self.format == Format::OpenImages && scene.size.is_none()).count()
+    }
+}
+
+/// Reads a file or a folder in any known format, and warns of its problems. Only Open Images needs its photos for this.
 pub(crate) fn read(path: &Path, options: &ReadOptions, progress: &dyn Progress) -> Result<Dataset> {
+    let mut dataset = read_annotations(path, options, progress)?;
+    problems::warn(&dataset.problems, progress);
+    if dataset.unmeasured() > 0 {
+        let needed = |error: Error| error.within("Open Images gives no sizes, so it needs its photos");
+        dataset.find_photos(progress).map_err(needed)?;
+    }
+    Ok(dataset)
+}
+
+/// [`read`] for a caller that lists the problems itself. It opens no photo, so Open Images' boxes stay fractions.
+pub(crate) fn read_annotations(path: &Path, options: &ReadOptions, progress: &dyn Progress) -> Result<Dataset> {
     let layout = Layout::find(path, options, progress)?;
     if let Some(folder) = options.images.iter().find(|folder| !folder.is_dir()) {
         bail!("--images {}: there is no such folder", folder.display());
@@ -66,8 +95,14 @@ pub(crate) fn read(path: &Path, options: &ReadOptions, progress: &dyn Progress) 
     match layout.format {
         Format::Jsonl => jsonl::read(&layout, &mut draft),
         Format::Vrd => vrd::read(&layout, &mut draft),
+        Format::Vg150 => vg150::read(&layout, &mut draft),
+        Format::Coco => coco::read(&layout, &mut draft),
+        Format::Reltr => coco::read_reltr(&layout, &mut draft),
+        Format::OpenImages => open_images::read(&layout, &mut draft),
+        Format::Psg => psg::read(&layout, &mut draft),
+        Format::Gqa => gqa::read(&layout, &mut draft),
+        Format::VisualGenome => visual_genome::read(&layout, &mut draft),
         Format::Photos => photo_folder::read(&layout, &options.classes, &mut draft),
-        format => bail!("{}: the format {format} cannot be read yet", path.display()),
     }?;
     if draft.scenes.is_empty() {
         bail!("{}: there are no images in it", path.display());

@@ -17,6 +17,16 @@ fn is_background(name: &str) -> bool {
         .any(|background| name.eq_ignore_ascii_case(background))
 }
 
+/// "Background" is a possible class, but no predicate.
+fn is_no_predicate(name: &str) -> bool {
+    is_background(name) || name.eq_ignore_ascii_case("background")
+}
+
+/// Whether [`Names::index`] takes this trimmed name.
+pub(super) fn is_usable(name: &str) -> bool {
+    !name.is_empty() && !is_background(name)
+}
+
 /// Names, numbered as they are first met.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Names(IndexSet<String>);
@@ -66,9 +76,19 @@ pub(super) struct Table<K> {
 
 impl<K: Clone + Eq + Hash + Display> Table<K> {
     pub fn new<'a>(noun: &'static str, entries: impl IntoIterator<Item = (K, &'a str)>) -> Result<Self> {
-        let mut table = Self { noun, ids: Vec::new(), indices: HashMap::new(), names: Names::default() };
+        Self::after(Names::default(), noun, entries)
+    }
+
+    /// A table whose names go on from another file's.
+    pub fn after<'a>(
+        names: Names,
+        noun: &'static str,
+        entries: impl IntoIterator<Item = (K, &'a str)>,
+    ) -> Result<Self> {
+        let is_nothing = if noun == "predicate" { is_no_predicate } else { is_background };
+        let mut table = Self { noun, ids: Vec::new(), indices: HashMap::new(), names };
         for (id, name) in entries {
-            let index = if is_background(name.trim()) { None } else { Some(table.names.index(name)?) };
+            let index = if is_nothing(name.trim()) { None } else { Some(table.names.index(name)?) };
             match table.indices.insert(id.clone(), index) {
                 Some(earlier) if earlier != index => bail!("{noun} id {id} has two names, one of them {name:?}"),
                 Some(_) => {}
@@ -103,8 +123,8 @@ impl Table<i64> {
 }
 
 /// The id of a list's first name where ids count from 1, unless the list itself begins with the background.
-pub(super) fn first_id(names: &[String]) -> i64 {
-    i64::from(!names.first().is_some_and(|name| is_background(name) || name == "background"))
+pub(super) fn first_predicate_id(names: &[String]) -> i64 {
+    i64::from(!names.first().is_some_and(|name| is_no_predicate(name)))
 }
 
 /// The vocabulary of a format that spells its names out, sorted so that it does not depend on the images' order.

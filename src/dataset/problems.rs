@@ -22,6 +22,7 @@ pub(crate) enum ProblemKind {
     Attribute,
     Unnamed,
     SharedName,
+    RepeatedPhoto,
     NoSplit,
     SimilarNames,
 }
@@ -41,6 +42,7 @@ impl ProblemKind {
             Self::Attribute => "`is` rows, left out because they give an attribute and not a relation",
             Self::Unnamed => "relations with an empty name, left out",
             Self::SharedName => "images named like one in another split, taken to be different photos",
+            Self::RepeatedPhoto => "entries for a photo that has another, left out",
             Self::NoSplit => "images without a split, put in train or test by a hash of their name",
             Self::SimilarNames => "names that differ from another only in letter case, kept apart",
         }

@@ -68,6 +68,11 @@ pub(super) fn name(path: &Path) -> String {
     name.unwrap_or_default().to_string_lossy().into_owned()
 }
 
+/// In lower case, and before any `.gz`.
+pub(super) fn extension(file: &Path) -> String {
+    name(file).rsplit_once('.').map(|(_, extension)| extension.to_lowercase()).unwrap_or_default()
+}
+
 /// The folder that holds a file.
 pub(super) fn folder(file: &Path) -> &Path {
     file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))

@@ -95,8 +95,7 @@ pub(super) fn read(layout: &Layout, draft: &mut Draft) -> Result<()> {
             draft.add(Scene { image, size, objects: instances.objects, relations, ..Scene::default() }, None)
         })?;
     }
-    draft.vocabulary.classes = classes.names.into_vec();
-    draft.vocabulary.predicates = predicates.names.into_vec();
+    draft.name(classes.names, predicates.names);
     Ok(())
 }
 

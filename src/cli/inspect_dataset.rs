@@ -1,0 +1,165 @@
+//! `relcache inspect` of a dataset: the check before any detector runs.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use super::dataset_args::DatasetArgs;
+use super::output::{self, printable};
+use crate::dataset::{self, Counts, Dataset, Problem, Statistics};
+use crate::error::{Context, Result};
+use crate::progress::Progress;
+use crate::scene::{Exif, name_hash};
+use crate::text::{count, few, grouped};
+use crate::{photo, report};
+
+const PREDICATES_SHOWN: usize = 10;
+const CASES_SHOWN: usize = 5;
+/// A name with fewer uses than this is in the long tail.
+const RARE_BELOW: usize = 10;
+const PHOTOS_DRAWN: usize = 12;
+const RELATIONS_DRAWN: usize = 12;
+
+#[derive(clap::Args)]
+pub(super) struct InspectDatasetArgs {
+    /// Write the dataset to this file as relcache's JSON Lines
+    #[arg(long, value_name = "FILE")]
+    export: Option<PathBuf>,
+    /// Draw the annotations of a dozen photos into this folder
+    #[arg(long, value_name = "DIR")]
+    draw: Option<PathBuf>,
+    /// Look for the photos, but do not decode them all to check them
+    #[arg(long)]
+    quick: bool,
+    #[command(flatten)]
+    dataset: DatasetArgs,
+}
+
+#[derive(Serialize)]
+struct Findings<'a> {
+    format: String,
+    exif: Exif,
+    #[serde(flatten)]
+    statistics: Statistics<'a>,
+    /// How many were found.
+    photos: usize,
+    problems: &'a [Problem],
+}
+
+pub(super) fn run(path: &Path, args: &InspectDatasetArgs, json: bool, progress: &dyn Progress) -> Result<()> {
+    let options = args.dataset.options();
+    let mut dataset = dataset::read_annotations(path, &options, progress)?;
+    let photos = match dataset.look_for_photos(progress) {
+        Ok(photos) => photos,
+        Err(error) if args.draw.is_some() || !options.images.is_empty() => return Err(error),
+        Err(_) => {
+            progress.note("no photo is beside the annotations, so none was checked; --images names their folder");
+            Vec::new()
+        }
+    };
+    if !args.quick {
+        dataset.check_photos(&photos, progress);
+    }
+    if let Some(file) = &args.export {
+        dataset.export(file)?;
+        progress.note(&format!("wrote {} to {}", count(dataset.scenes.len(), "image"), file.display()));
+    }
+    if let Some(folder) = &args.draw {
+        let drawn = draw_sample(&dataset, &photos, folder)?;
+        progress.note(&format!("drew {} in {}", count(drawn, "photo"), folder.display()));
+    }
+    let findings = Findings {
+        format: dataset.format.to_string(),
+        exif: dataset.exif,
+        statistics: Statistics::of(&dataset.scenes, &dataset.vocabulary),
+        photos: photos.iter().flatten().count(),
+        problems: &dataset.problems,
+    };
+    if json { output::json(&findings) } else { print(&findings) }
+}
+
+/// Draws the same few photos on every call, those with objects first, and passes over any that cannot be read.
+fn draw_sample(dataset: &Dataset, photos: &[Option<PathBuf>], folder: &Path) -> Result<usize> {
+    let mut sample: Vec<_> = dataset.scenes.iter().zip(photos).collect();
+    sample.sort_by_cached_key(|(scene, _)| (scene.objects.is_empty(), name_hash("draw", &scene.image)));
+    let readable = sample.into_iter().filter_map(|(scene, path)| {
+        let path = path.as_ref()?;
+        Some((scene, path.file_stem()?, photo::decode(&fs::read(path).ok()?, dataset.exif).ok()?))
+    });
+    fs::create_dir_all(folder).at(folder)?;
+    let mut drawn = 0;
+    for (scene, stem, picture) in readable.take(PHOTOS_DRAWN) {
+        drawn += 1;
+        // The number keeps photos of one name apart, and a drawing from replacing its photo.
+        let path = folder.join(format!("{drawn:02}-{}.png", stem.display()));
+        report::draw(&picture, scene, &dataset.vocabulary, RELATIONS_DRAWN).save(&path).at(&path)?;
+    }
+    Ok(drawn)
+}
+
+fn print(findings: &Findings) -> Result<()> {
+    let statistics = &findings.statistics;
+    let exif = if findings.exif == Exif::Apply { "applied" } else { "ignored" };
+    let facts = [
+        ("format", format!("{}, EXIF orientation {exif}", findings.format)),
+        ("photos", format!("{} of {} found", grouped(findings.photos), grouped(statistics.all.images))),
+        ("classes", long_tail(&statistics.classes)),
+        ("predicates", long_tail(&statistics.predicates)),
+        ("objects", format!("at most {} in an image", grouped(statistics.most_objects))),
+        ("relations", format!("{} repeated, all kept", grouped(statistics.repeated_relations))),
+    ];
+    output::table(&[], 2, facts.map(|(name, fact)| vec![name.to_owned(), fact]))?;
+
+    let row = |(name, counts): (&&str, &Counts)| {
+        let numbers = [counts.images, counts.objects, counts.relations, counts.images_without_relations];
+        [(*name).to_owned()].into_iter().chain(numbers.map(grouped)).collect()
+    };
+    output::line("")?;
+    let header = ["split", "images", "objects", "relations", "images without relations"];
+    output::table(&header, 1, statistics.splits.iter().chain([(&"all", &statistics.all)]).map(row))?;
+    if statistics.all.relations > 0 {
+        print_predicates(statistics)?;
+    }
+    print_problems(findings.problems)
+}
+
+/// `70, of which 3 used under 10 times: a (9), b (2), c (0)`.
+fn long_tail(uses: &IndexMap<&str, usize>) -> String {
+    let rare = uses.iter().rev().filter(|(_, uses)| **uses < RARE_BELOW);
+    match rare.clone().count() {
+        0 => grouped(uses.len()),
+        rare_count => {
+            let rarest = few(rare.map(|(name, uses)| format!("{name} ({uses})")), 3);
+            format!("{}, of which {} used under {RARE_BELOW} times: {rarest}", grouped(uses.len()), grouped(rare_count))
+        }
+    }
+}
+
+fn print_predicates(statistics: &Statistics) -> Result<()> {
+    let row = |name: String, uses: usize| {
+        vec![name, grouped(uses), format!("{:.1}%", 100.0 * uses as f64 / statistics.all.relations as f64)]
+    };
+    let (head, tail) = statistics.predicates.as_slice().split_at(PREDICATES_SHOWN.min(statistics.predicates.len()));
+    let rest = (!tail.is_empty()).then(|| row(format!("({} more)", grouped(tail.len())), tail.values().sum()));
+    output::line("")?;
+    let rows = head.iter().map(|(name, &uses)| row((*name).to_owned(), uses)).chain(rest);
+    output::table(&["predicate", "relations", "share"], 1, rows)
+}
+
+fn print_problems(problems: &[Problem]) -> Result<()> {
+    if problems.is_empty() {
+        return output::line("\nno problems found");
+    }
+    for (kind, (total, cases)) in Problem::by_kind(problems) {
+        output::line(format_args!("\n{}: {}", kind.description(), grouped(total)))?;
+        for case in cases.iter().take(CASES_SHOWN) {
+            output::line(format_args!("  {}", printable(&case.to_string())))?;
+        }
+        if cases.len() > CASES_SHOWN {
+            output::line(format_args!("  and {} more, which --json lists", grouped(cases.len() - CASES_SHOWN)))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,199 @@
+//! COCO files with relations: inside them, as SGG-Benchmark has it, or in a `rel.json`, as RelTR and EGTR do.
+
+use std::collections::HashMap;
+use std::mem;
+use std::path::Path;
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+
+use super::draft::{Draft, from_corner, in_image, numbered, relation};
+use super::format::Layout;
+use super::json::{self, Id, Whole};
+use super::names::{self, Names, Table};
+use super::source;
+use super::splits::Named;
+use crate::error::{Error, Result, bail};
+use crate::scene::{Object, Relation, Scene, TEST, TRAIN, VAL};
+
+#[derive(Deserialize)]
+struct CocoFile {
+    images: Vec<Image>,
+    annotations: Vec<Annotation>,
+    categories: Vec<Category>,
+    rel_categories: Option<Predicates>,
+    rel_annotations: Option<Vec<Link>>,
+}
+
+#[derive(Deserialize)]
+struct Image {
+    id: Id,
+    file_name: String,
+    width: Option<Whole>,
+    height: Option<Whole>,
+}
+
+#[derive(Deserialize)]
+struct Annotation {
+    id: Option<Id>,
+    image_id: Id,
+    category_id: Id,
+    bbox: [f64; 4],
+}
+
+#[derive(Deserialize)]
+struct Category {
+    id: Id,
+    name: String,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a list of names, or of objects with an `id` and a `name`")]
+enum Predicates {
+    Numbered(Vec<Category>),
+    Bare(Vec<String>),
+}
+
+#[derive(Deserialize)]
+struct Link {
+    image_id: Id,
+    subject_id: Id,
+    object_id: Id,
+    predicate_id: Id,
+}
+
+/// Each image's `[subject, object, predicate]` rows.
+type Rows = IndexMap<String, Vec<[Whole; 3]>>;
+
+#[derive(Deserialize)]
+struct RelFile {
+    rel_categories: Vec<String>,
+    train: Option<Rows>,
+    #[serde(alias = "valid", alias = "validation")]
+    val: Option<Rows>,
+    test: Option<Rows>,
+}
+
+/// One file's images and boxes.
+struct Boxes {
+    scenes: IndexMap<Id, Scene>,
+    /// An object's position in its scene, by the scene's position and the annotation's id. `None` if two have the id.
+    objects: HashMap<(usize, Id), Option<u32>>,
+}
+
+impl Boxes {
+    /// Splits may number their classes differently, so each file's table adds to `classes` by name.
+    fn new(file: CocoFile, classes: &mut Names) -> Result<Self> {
+        let table = table("class", &file.categories, classes)?;
+        let mut boxes = Self { scenes: IndexMap::new(), objects: HashMap::new() };
+        for image in file.images {
+            let size = json::size(image.width, image.height).map_err(in_image(&image.file_name))?;
+            let scene = Scene { image: image.file_name, size, ..Scene::default() };
+            if let Some(other) = boxes.scenes.insert(image.id.clone(), scene) {
+                bail!("image {}: another image has its id, {}", other.image, image.id);
+            }
+        }
+        numbered("annotation", file.annotations, |annotation| {
+            let (index, scene) = scene_of(&mut boxes.scenes, &annotation.image_id)?;
+            let label = table.index(&annotation.category_id).map_err(in_image(&scene.image))?;
+            if let Some(id) = annotation.id {
+                let position = Some(scene.objects.len() as u32);
+                boxes.objects.entry((index, id)).and_modify(|shared| *shared = None).or_insert(position);
+            }
+            scene.objects.push(Object { label, bbox: from_corner(annotation.bbox), score: None });
+            Ok(())
+        })?;
+        *classes = table.names;
+        Ok(boxes)
+    }
+
+    fn link(&mut self, link: Link, predicates: &Table<Id>) -> Result<()> {
+        let (index, scene) = scene_of(&mut self.scenes, &link.image_id)?;
+        let end = |key: &str, id: Id| match self.objects.get(&(index, id.clone())) {
+            Some(Some(position)) => Ok(*position),
+            Some(None) => bail!("{key} {id} is the id of several of its annotations"),
+            None => bail!("{key} {id} is not the id of any of its annotations"),
+        };
+        let subject = end("subject_id", link.subject_id).map_err(in_image(&scene.image))?;
+        let object = end("object_id", link.object_id).map_err(in_image(&scene.image))?;
+        let predicate = predicates.index(&link.predicate_id).map_err(in_image(&scene.image))?;
+        scene.relations.push(Relation { subject, predicate, object, score: None });
+        Ok(())
+    }
+
+    fn add_to(self, draft: &mut Draft, file: &Path) -> Result<()> {
+        let named = Named::of(file);
+        let photo_folder = named.word.clone();
+        draft.begin(file, named, Some(photo_folder));
+        self.scenes.into_values().try_for_each(|scene| draft.add(scene, None))
+    }
+}
+
+fn scene_of<'a>(scenes: &'a mut IndexMap<Id, Scene>, id: &Id) -> Result<(usize, &'a mut Scene)> {
+    let found = scenes.get_full_mut(id).map(|(index, _, scene)| (index, scene));
+    found.ok_or_else(|| Error::new(format!("no entry of `images` has the id {id}")))
+}
+
+fn table(noun: &'static str, categories: &[Category], names: &mut Names) -> Result<Table<Id>> {
+    Table::after(mem::take(names), noun, categories.iter().map(|category| (category.id.clone(), &*category.name)))
+}
+
+pub(super) fn read(layout: &Layout, draft: &mut Draft) -> Result<()> {
+    let (mut classes, mut predicates) = (Names::default(), Names::default());
+    for file in &layout.files {
+        let coco = json::read(file, draft.progress)?;
+        let boxes = with_own_relations(coco, &mut classes, &mut predicates);
+        boxes.and_then(|boxes| boxes.add_to(draft, file)).map_err(|error| error.within(file.display()))?;
+    }
+    draft.name(classes, predicates);
+    Ok(())
+}
+
+fn with_own_relations(mut coco: CocoFile, classes: &mut Names, predicates: &mut Names) -> Result<Boxes> {
+    let Some(links) = coco.rel_annotations.take() else {
+        bail!("there is no `rel_annotations` key"; "relations go under that key, or in a rel.json beside the file");
+    };
+    let categories = match coco.rel_categories.take() {
+        Some(Predicates::Numbered(categories)) => categories,
+        Some(Predicates::Bare(names)) => {
+            let ids = (names::first_predicate_id(&names)..).map(|id| Id(id.to_string()));
+            names.into_iter().zip(ids).map(|(name, id)| Category { id, name }).collect()
+        }
+        None => bail!("there is no `rel_categories` key"; "list the predicates under that key"),
+    };
+    let table = table("predicate", &categories, predicates)?;
+    let mut boxes = Boxes::new(coco, classes)?;
+    numbered("relation", links, |link| boxes.link(link, &table))?;
+    *predicates = table.names;
+    Ok(boxes)
+}
+
+pub(super) fn read_reltr(layout: &Layout, draft: &mut Draft) -> Result<()> {
+    let rel_path = source::needed_beside(&layout.files[0], "rel.json", "the relations")?;
+    let in_rel = |error: Error| error.within(rel_path.display());
+    let mut rel: RelFile = json::read(&rel_path, draft.progress)?;
+    let predicates = Table::counted("predicate", 0, &rel.rel_categories).map_err(in_rel)?;
+    let mut classes = Names::default();
+    for file in &layout.files {
+        let in_file = |error: Error| error.within(file.display());
+        let split = Named::of(file).split;
+        let rows = match split {
+            TRAIN => rel.train.take(),
+            VAL => rel.val.take(),
+            TEST => rel.test.take(),
+            _ => bail!("{}: its name gives no split", file.display(); "name it train.json, val.json or test.json"),
+        };
+        let rows = rows.ok_or_else(|| in_rel(Error::new(format!("there is no `{split}` key"))))?;
+        let mut boxes = Boxes::new(json::read(file, draft.progress)?, &mut classes).map_err(in_file)?;
+        for (id, rows) in rows {
+            let (_, scene) = scene_of(&mut boxes.scenes, &Id(id)).map_err(|error| in_rel(error.within(split)))?;
+            let relations = numbered("relation", rows, |[subject, object, predicate]| {
+                relation(subject, predicates.index(&predicate.0)?, object, scene.objects.len())
+            });
+            scene.relations = relations.map_err(in_image(&scene.image)).map_err(in_rel)?;
+        }
+        boxes.add_to(draft, file).map_err(in_file)?;
+    }
+    draft.name(classes, predicates.names);
+    Ok(())
+}

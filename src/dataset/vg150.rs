@@ -1,0 +1,224 @@
+//! VG150's `VG-SGG.h5`, and the files that other tools write in its layout.
+
+use std::collections::HashMap;
+use std::io::Read;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use hdf5_pure::{DType, File};
+use serde::Deserialize;
+
+use super::draft::{Draft, in_image, photo_of};
+use super::format::Layout;
+use super::json;
+use super::names::Table;
+use super::source;
+use super::splits::Named;
+use super::visual_genome::ImageData;
+use crate::error::{Context, Error, Result, bail};
+use crate::progress::Progress;
+use crate::scene::{BBox, Object, Relation, Scene, TEST, TRAIN, VAL};
+use crate::text::{count, grouped};
+
+const STOCK_ROWS: usize = 108_073;
+/// Corrupt photos, which the stock `image_data.json` lists and the HDF5 file does not.
+const STOCK_ABSENT_IDS: [&str; 4] = ["1592", "1722", "4616", "4617"];
+const STOCK_VAL_IMAGES: usize = 5_000;
+
+/// The most rows in one array. The stock file's longest has 1.1 million.
+const MAX_ROWS: u64 = 20_000_000;
+
+#[derive(Deserialize)]
+struct Dictionary {
+    idx_to_label: HashMap<i64, String>,
+    idx_to_predicate: HashMap<i64, String>,
+}
+
+/// The HDF5 file's arrays, row after row.
+struct Arrays {
+    split: Vec<i64>,
+    box_rows: Vec<Range<usize>>,
+    relation_rows: Vec<Range<usize>>,
+    boxes: Vec<f64>,
+    integer_boxes: bool,
+    labels: Vec<i64>,
+    relationships: Vec<i64>,
+    predicates: Vec<i64>,
+}
+
+impl Arrays {
+    fn new(file: &File) -> Result<Self> {
+        let split = integers(file, "split", None, 1)?;
+        let (labels, predicates) = (integers(file, "labels", None, 1)?, integers(file, "predicates", None, 1)?);
+        let box_type = file.dataset("boxes_1024").and_then(|array| array.dtype()).context("array `boxes_1024`")?;
+        use DType::{I8, I16, I32, I64, U8, U16, U32, U64};
+        Ok(Self {
+            box_rows: ranges(file, "box", split.len(), labels.len())?,
+            relation_rows: ranges(file, "rel", split.len(), predicates.len())?,
+            boxes: numbers(file, "boxes_1024", Some(labels.len()), 4)?,
+            integer_boxes: matches!(box_type, I8 | I16 | I32 | I64 | U8 | U16 | U32 | U64),
+            relationships: integers(file, "relationships", Some(predicates.len()), 2)?,
+            split,
+            labels,
+            predicates,
+        })
+    }
+
+    fn bbox(&self, row: usize, size: [u32; 2]) -> BBox {
+        let [x, y, width, height] = [0, 1, 2, 3].map(|column| self.boxes[4 * row + column]);
+        // The field's loaders subtract in place, so in an integer array the corner loses its half pixel.
+        let [x1, y1] =
+            [x - width / 2.0, y - height / 2.0].map(|edge| if self.integer_boxes { edge.trunc() } else { edge });
+        let scale = f64::from(size[0].max(size[1])) / 1024.0;
+        [x1 * scale, y1 * scale, (x1 + width) * scale + 1.0, (y1 + height) * scale + 1.0].map(|edge| edge as f32).into()
+    }
+
+    fn scene(&self, row: usize, size: [u32; 2], classes: &Table<i64>, predicates: &Table<i64>) -> Result<Scene> {
+        let boxes = &self.box_rows[row];
+        let object = |row: usize| {
+            let label =
+                classes.index(&self.labels[row]).map_err(|error| error.within(format_args!("box row {row}")))?;
+            Ok(Object { label, bbox: self.bbox(row, size), score: None })
+        };
+        let end = |box_row: i64| match usize::try_from(box_row) {
+            Ok(box_row) if boxes.contains(&box_row) => Ok((box_row - boxes.start) as u32),
+            _ => bail!("box row {box_row} is not among the image's {} from row {}", boxes.len(), boxes.start),
+        };
+        let relation = |row: usize| -> Result<Relation> {
+            let (subject, object) = (end(self.relationships[2 * row])?, end(self.relationships[2 * row + 1])?);
+            Ok(Relation { subject, predicate: predicates.index(&self.predicates[row])?, object, score: None })
+        };
+        let in_row = |row| relation(row).map_err(|error| error.within(format_args!("relation row {row}")));
+        let split = match self.split[row] {
+            0 => TRAIN,
+            1 => VAL,
+            2 => TEST,
+            other => bail!("its split is {other}, but should be 0 (train), 1 (val) or 2 (test)"),
+        };
+        Ok(Scene {
+            image: String::new(),
+            split: split.to_owned(),
+            size: Some(size),
+            objects: boxes.clone().map(object).collect::<Result<_>>()?,
+            relations: self.relation_rows[row].clone().map(in_row).collect::<Result<_>>()?,
+        })
+    }
+}
+
+/// An array of `rows` × `columns`. One column may also be stored flat.
+fn numbers(file: &File, name: &str, rows: Option<usize>, columns: u64) -> Result<Vec<f64>> {
+    let place = format!("array `{name}`");
+    let array = file.dataset(name).context(&place)?;
+    let shape = array.shape().context(&place)?;
+    let found = match shape[..] {
+        [0, ..] => Some(0),
+        [found] if columns == 1 => Some(found),
+        [found, width] if width == columns => Some(found),
+        _ => None,
+    };
+    let Some(found) = found.filter(|&found| rows.is_none_or(|rows| rows as u64 == found)) else {
+        bail!("{place} has the shape {shape:?}, but should be {} × {columns}", rows.map_or("N".to_owned(), grouped));
+    };
+    if found > MAX_ROWS {
+        bail!("{place} has {} rows, past the limit of {}", grouped(found), grouped(MAX_ROWS));
+    }
+    let values = if found == 0 { Vec::new() } else { array.read_f64().context(&place)? };
+    if values.len() as u64 != found * columns {
+        bail!("{place} has the shape {shape:?}, but holds {}", count(values.len(), "number"));
+    }
+    Ok(values)
+}
+
+fn integers(file: &File, name: &str, rows: Option<usize>, columns: u64) -> Result<Vec<i64>> {
+    let whole = |number| {
+        json::whole(number).ok_or_else(|| Error::new(format!("array `{name}` holds {number}, not a whole number")))
+    };
+    numbers(file, name, rows, columns)?.into_iter().map(whole).collect()
+}
+
+/// Each image's rows of an array that has `rows` in all.
+fn ranges(file: &File, kind: &str, images: usize, rows: usize) -> Result<Vec<Range<usize>>> {
+    let firsts = integers(file, &format!("img_to_first_{kind}"), Some(images), 1)?;
+    let lasts = integers(file, &format!("img_to_last_{kind}"), Some(images), 1)?;
+    let range = |(image, (first, last)): (usize, (i64, i64))| match (first, last) {
+        (-1, _) => Ok(0..0),
+        (0.., _) if first <= last + 1 && last < rows as i64 => Ok(first as usize..(last + 1) as usize),
+        _ => bail!("image row {image}: its {kind} rows are {first} to {last}, but there are {}", grouped(rows)),
+    };
+    let ranges: Vec<Range<usize>> = firsts.into_iter().zip(lasts).enumerate().map(range).collect::<Result<_>>()?;
+    if ranges.iter().map(Range::len).sum::<usize>() > rows {
+        bail!("`img_to_first_{kind}` and `img_to_last_{kind}` give some rows to more than one image");
+    }
+    Ok(ranges)
+}
+
+fn open(path: &Path, progress: &dyn Progress) -> Result<File> {
+    let file = if source::is_gzipped(path) {
+        let mut bytes = Vec::new();
+        source::bytes(path, progress)?.read_to_end(&mut bytes).at(path)?;
+        File::from_bytes(bytes)
+    } else {
+        File::open_streaming(path)
+    };
+    file.context(format_args!("{}: cannot be read as HDF5", path.display()))
+}
+
+/// `VG-SGG-with-attri.h5` goes with `VG-SGG-dicts-with-attri.json`, and `mine.h5` with `mine-dicts.json`.
+fn dictionary_of(file: &Path) -> Result<PathBuf> {
+    let name = source::name(file);
+    let stem = name.rsplit_once('.').map_or(&*name, |(stem, _)| stem).trim_end_matches("-with-attri");
+    let own =
+        ["-dicts.json", "-dicts-with-attri.json"].iter().find_map(|end| source::beside(file, &format!("{stem}{end}")));
+    own.map_or_else(|| source::needed_beside(file, "VG-SGG-dicts.json", "the class and predicate names"), Ok)
+}
+
+fn table(noun: &'static str, names: &HashMap<i64, String>) -> Result<Table<i64>> {
+    let mut entries: Vec<(i64, &str)> = names.iter().map(|(&id, name)| (id, name.as_str())).collect();
+    entries.sort_unstable();
+    Table::new(noun, entries)
+}
+
+pub(super) fn read(layout: &Layout, draft: &mut Draft) -> Result<()> {
+    let path = layout.only_file()?;
+    let in_file = |error: Error| error.within(path.display());
+    let arrays = Arrays::new(&open(path, draft.progress)?).map_err(in_file)?;
+
+    let dictionary_path = dictionary_of(path)?;
+    let in_dictionary = |error: Error| error.within(dictionary_path.display());
+    let dictionary: Dictionary = json::read(&dictionary_path, &())?;
+    let classes = table("class", &dictionary.idx_to_label).map_err(in_dictionary)?;
+    let predicates = table("predicate", &dictionary.idx_to_predicate).map_err(in_dictionary)?;
+
+    let images_path = source::needed_beside(path, "image_data.json", "the images' ids and sizes")?;
+    let mut images: Vec<ImageData> = json::read(&images_path, &())?;
+    let is_stock = arrays.split.len() == STOCK_ROWS;
+    if is_stock && images.len() > STOCK_ROWS {
+        images.retain(|image| !STOCK_ABSENT_IDS.contains(&&*image.image_id.0));
+    }
+    if images.len() != arrays.split.len() {
+        bail!("{} has {}, but {} lists {}", path.display(), count(arrays.split.len(), "image"), images_path.display(), grouped(images.len());
+            "row i of the one is entry i of the other: use the two files that were made together");
+    }
+
+    draft.begin(path, Named::default(), None);
+    let mut val_wanted = if is_stock { STOCK_VAL_IMAGES } else { 0 };
+    for (row, image) in images.iter().enumerate() {
+        if is_stock && arrays.relation_rows[row].is_empty() {
+            continue;
+        }
+        let size = image.size().map_err(|error| error.within(images_path.display()))?;
+        let name = photo_of(&image.image_id.0);
+        let mut scene = arrays.scene(row, size, &classes, &predicates).map_err(in_image(&name)).map_err(in_file)?;
+        if scene.split == TRAIN && val_wanted > 0 {
+            VAL.clone_into(&mut scene.split);
+            val_wanted -= 1;
+        }
+        draft.add(Scene { image: name, ..scene }, None).map_err(in_file)?;
+    }
+    if is_stock {
+        let left_out = count(STOCK_ROWS - draft.scenes.len(), "image");
+        draft.progress.note(&format!("stock VG150: {left_out} without relations left out, as in published results"));
+    }
+    draft.name(classes.names, predicates.names);
+    Ok(())
+}
