@@ -9,6 +9,8 @@ mod class_layer;
 
 mod dataset;
 
+mod detector;
+
 mod device;
 
 mod error;

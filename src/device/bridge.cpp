@@ -2,6 +2,7 @@
 
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/_fused_adamw.h>
 #include <c10/core/AllocatorConfig.h>
 #include <c10/core/CPUAllocator.h>
@@ -83,9 +84,47 @@ const char* attempt(Work work) {
   return message.c_str();
 }
 
+// Laid out as `Argument` in bridge.rs.
+struct Argument {
+  enum : int { kNothing, kTensor, kInt, kPair, kFloat, kText } tag;
+  union {
+    const at::Tensor* tensor;
+    int64_t integer;
+    double real;
+    const char* text;
+  };
+
+  c10::IValue value(const c10::TypePtr& type) const {
+    switch (tag) {
+      case kTensor: return *tensor;
+      case kInt: return integer;
+      case kPair: return c10::List<int64_t>({integer, integer});
+      case kFloat: return real;
+      case kText: return text;
+      case kNothing: break;
+    }
+    auto list = type->cast<c10::ListType>();
+    return list ? c10::IValue(c10::impl::GenericList(list->getElementType())) : c10::IValue();
+  }
+};
+
 }  // namespace
 
 extern "C" {
+
+// Calls an operator that returns one tensor, which the caller then owns.
+const char* relcache_call(const char* name, const char* overload, const Argument* arguments, size_t count,
+                          at::Tensor** result) {
+  return attempt([&] {
+    auto op = c10::Dispatcher::singleton().findSchemaOrThrow(name, overload);
+    const auto& parameters = op.schema().arguments();
+    TORCH_CHECK(count == parameters.size(), name, " takes ", parameters.size(), " arguments");
+    c10::Stack stack;
+    for (size_t i = 0; i < count; i++) stack.push_back(arguments[i].value(parameters[i].type()));
+    op.callBoxed(stack);
+    *result = new at::Tensor(stack.at(0).toTensor());
+  });
+}
 
 const char* relcache_torch_version() { return TORCH_VERSION; }
 

@@ -1,6 +1,8 @@
 //! Safe calls into `bridge.cpp`.
 
-use std::ffi::{CStr, CString, c_char, c_int};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::marker::PhantomData;
+use std::ptr;
 use std::sync::Once;
 
 use tch::{Device, Tensor};
@@ -10,6 +12,13 @@ use super::guard::from_libtorch;
 use crate::error::{Context, Result};
 
 unsafe extern "C" {
+    fn relcache_call(
+        name: *const c_char,
+        overload: *const c_char,
+        arguments: *const Argument,
+        count: usize,
+        result: &mut *mut C_tensor,
+    ) -> *const c_char;
     safe fn relcache_torch_version() -> *const c_char;
     safe fn relcache_count_cpu_tensors();
     safe fn relcache_cap_cpu(bytes: u64);
@@ -91,4 +100,45 @@ pub(crate) fn adamw(tensors: [&Tensor; 6], rate: f64, betas: [f64; 2], decay: f6
     let pointers = tensors.map(Tensor::as_ptr);
     // SAFETY: the bridge reads exactly six pointers, all live for the length of the call.
     check(unsafe { relcache_adamw(pointers.as_ptr(), rate, betas[0], betas[1], decay) })
+}
+
+/// A pointer that is valid for `'a`.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct Lent<'a>(*const c_void, PhantomData<&'a ()>);
+
+/// An argument of [`call`]. Tensors and C strings convert with `into`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) enum Argument<'a> {
+    /// `None`, or an empty list.
+    Nothing,
+    Tensor(Lent<'a>),
+    Int(i64),
+    /// A list of this number twice.
+    Pair(i64),
+    Float(f64),
+    Text(Lent<'a>),
+}
+
+impl<'a> From<&'a Tensor> for Argument<'a> {
+    fn from(tensor: &'a Tensor) -> Self {
+        Self::Tensor(Lent(tensor.as_ptr().cast(), PhantomData))
+    }
+}
+
+impl<'a> From<&'a CStr> for Argument<'a> {
+    fn from(text: &'a CStr) -> Self {
+        Self::Text(Lent(text.as_ptr().cast(), PhantomData))
+    }
+}
+
+/// Calls one of libtorch's operators that tch does not wrap, such as oneDNN's, with every argument of its schema.
+pub(crate) fn call(name: &CStr, overload: &CStr, arguments: &[Argument]) -> Result<Tensor> {
+    let mut result = ptr::null_mut();
+    // SAFETY: every pointer outlives the call, and on success `result` is a new tensor that nothing else owns.
+    unsafe {
+        check(relcache_call(name.as_ptr(), overload.as_ptr(), arguments.as_ptr(), arguments.len(), &mut result))?;
+        Ok(Tensor::from_ptr(result))
+    }
 }

@@ -6,7 +6,7 @@ mod choice;
 mod guard;
 mod transfer;
 
-pub(crate) use bridge::{Autocast, adamw, set_grad, torch_version};
+pub(crate) use bridge::{Argument, Autocast, adamw, call, set_grad, torch_version};
 pub(crate) use cards::{Card, cards};
 pub use choice::{Compute, DeviceChoice};
 pub(crate) use guard::guard;

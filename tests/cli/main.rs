@@ -2,3 +2,4 @@
 
 mod score;
 mod support;
+mod tiny_detector;

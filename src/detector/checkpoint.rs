@@ -1,0 +1,163 @@
+//! A detector on disk: what it is and what it will give, known before any tensor is read.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tch::Tensor;
+
+use super::detr::Detr;
+use super::files::{Files, read_json};
+use super::linear::Target;
+use super::owlvit::OwlVit;
+use super::pipeline::{GRID_SIDE, Pipeline, Recipe};
+use super::weights::Weights;
+use super::{Detector, Network, Preprocess, pool};
+use crate::cache::{ClassLayer, Layout, Matrix, Origin};
+use crate::class_layer::Classifier;
+use crate::device::{Device, download, guard};
+use crate::error::{Result, bail};
+use crate::progress::Progress;
+use crate::scene::Vocabulary;
+
+const DETECTIONS: usize = 48;
+const MAX_DETECTIONS: usize = 1000;
+
+/// What a user may change of a detector.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Options {
+    /// The input's side for OWL-ViT, and its shorter side for DETR. `None` is the checkpoint's own.
+    pub size: Option<u32>,
+    /// The most detections to keep for a photo.
+    pub detections: Option<usize>,
+    /// Whether OWL-ViT's encoder multiplies in 8 bits on the CPU.
+    pub int8: bool,
+}
+
+impl Options {
+    /// The options that give `origin` again.
+    pub fn from_origin(origin: &Origin) -> Self {
+        let number = |key| origin.settings.get(key).and_then(Value::as_u64);
+        Self {
+            size: number("size").and_then(|size| size.try_into().ok()),
+            detections: number("detections").map(|count| count as usize),
+            int8: origin.settings.get("int8") == Some(&Value::Bool(true)),
+        }
+    }
+}
+
+/// A checked `config.json`, which knows how to build its network.
+pub(super) trait Architecture: Send + Sync {
+    /// What its image processor does unless the checkpoint says otherwise.
+    fn preprocess(&self) -> Preprocess;
+
+    /// Values in a token, and in a cell of the map.
+    fn width(&self) -> usize;
+
+    fn recipe(&self, detections: usize) -> Recipe;
+
+    /// What decides its features, beyond what all architectures have.
+    fn settings(&self) -> Vec<(&'static str, Value)>;
+
+    fn class_layer(&self, weights: &Weights, vocabulary: &Vocabulary, device: tch::Device) -> Result<ClassLayer>;
+
+    fn network(&self, weights: &Weights, target: Target) -> Result<Box<dyn Network>>;
+}
+
+pub(crate) struct Checkpoint {
+    architecture: Box<dyn Architecture>,
+    weights: Weights,
+    preprocess: Preprocess,
+    recipe: Recipe,
+    origin: Origin,
+}
+
+impl Checkpoint {
+    /// `name` is a folder or a hub id. Only files that are not yet in the hub's cache need the network.
+    pub fn find(name: &str, revision: Option<&str>, options: &Options, progress: &dyn Progress) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Kind {
+            model_type: String,
+        }
+        let detections = options.detections.unwrap_or(DETECTIONS);
+        if !(1..=MAX_DETECTIONS).contains(&detections) {
+            bail!("--detections is {detections}, expected 1 to {MAX_DETECTIONS}");
+        }
+        let files = Files::open(name, revision, progress)?;
+        let Kind { model_type } = read_json(&files.config()?)?;
+        let architecture: Box<dyn Architecture> = match model_type.as_str() {
+            "owlvit" => Box::new(OwlVit::read(&files, options)?),
+            "detr" => Box::new(Detr::read(&files, options)?),
+            other => bail!("the detector {name} has model_type {other:?}, expected \"owlvit\" or \"detr\"";
+                "`relcache import` builds a cache from any other detector's features"),
+        };
+        let mut preprocess = match files.find(&["preprocessor_config.json", "processor_config.json"])? {
+            Some(path) => architecture.preprocess().updated(&path)?,
+            None => architecture.preprocess(),
+        };
+        preprocess.fit = preprocess.fit.resized(options.size)?;
+        let weights = Weights::open(&files.require(&["model.safetensors"])?)?;
+        let recipe = architecture.recipe(detections);
+
+        // These are a cache's fingerprint: rewording one would orphan every cache and run.
+        let and_map = if recipe.with_map { ", then the map by area" } else { "" };
+        let common = [
+            ("weights", json!(weights.checksum())),
+            ("size", json!(preprocess.fit.size())),
+            ("preprocessing", json!(preprocess.to_string())),
+            ("detections", json!(detections)),
+            ("nms", json!(recipe.selection.nms)),
+            ("ranking", json!(recipe.selection.ranking())),
+            ("pooling", json!(format!("tokens by softmax({} IoU){and_map}", pool::SHARPNESS))),
+            ("grid", json!(GRID_SIDE)),
+        ];
+        let settings: BTreeMap<_, _> =
+            common.into_iter().chain(architecture.settings()).map(|(key, value)| (key.to_owned(), value)).collect();
+        let origin = Origin { name: name.into(), revision: files.revision(), architecture: model_type, settings };
+        Ok(Self { architecture, weights, preprocess, recipe, origin })
+    }
+
+    pub fn origin(&self) -> Origin {
+        self.origin.clone()
+    }
+
+    pub fn layout(&self) -> Layout {
+        let token = self.architecture.width();
+        let width = if self.recipe.with_map { 2 * token } else { token };
+        Layout { width, annotated: true, grid_side: GRID_SIDE, grid_width: token }
+    }
+
+    pub fn preprocess(&self) -> Preprocess {
+        self.preprocess.clone()
+    }
+
+    /// Runs the text tower, if there is one, and leaves nothing on the device.
+    pub fn class_layer(&self, vocabulary: &Vocabulary, device: &Device) -> Result<ClassLayer> {
+        let _no_gradients = tch::no_grad_guard();
+        guard(|| self.architecture.class_layer(&self.weights, vocabulary, device.torch))
+    }
+
+    pub fn load(&self, vocabulary: &Vocabulary, device: &Device) -> Result<Box<dyn Detector>> {
+        Ok(Box::new(self.pipeline(self.class_layer(vocabulary, device)?, Target::fastest(device))?))
+    }
+
+    pub(super) fn pipeline(&self, class_layer: ClassLayer, target: Target) -> Result<Pipeline> {
+        let _no_gradients = tch::no_grad_guard();
+        guard(|| {
+            Ok(Pipeline {
+                network: self.architecture.network(&self.weights, target)?,
+                classifier: Classifier::new(&class_layer, target.device),
+                class_layer,
+                preprocess: self.preprocess(),
+                recipe: self.recipe,
+                target,
+            })
+        })
+    }
+}
+
+/// A copy of a two-dimensional tensor on the host.
+pub(super) fn matrix(tensor: &Tensor) -> Matrix {
+    let size = tensor.size();
+    Matrix { rows: size[0] as usize, columns: size[1] as usize, values: download(tensor) }
+}
