@@ -2,6 +2,7 @@
 
 mod bootstrap;
 mod detections;
+mod diagnosis;
 mod evaluator;
 mod matching;
 mod pairing;
@@ -12,6 +13,7 @@ mod summary;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use diagnosis::{Confusion, Confusions, Diagnosis, Outcome};
 pub(crate) use evaluator::{Evaluator, Seen};
 pub(crate) use pairing::{pair_images, renumber};
 pub use rules::Protocol;

@@ -4,7 +4,7 @@ use super::rules::Protocol;
 
 const CUTOFFS: [usize; 3] = [20, 50, 100];
 /// The K of every protocol's headline recall.
-pub(crate) const HEADLINE_CUTOFF: usize = 50;
+pub(super) const HEADLINE_CUTOFF: usize = 50;
 
 /// Recall is the sum of `found` over the sum of `weight`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

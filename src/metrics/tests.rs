@@ -13,7 +13,7 @@ fn vocabulary() -> Vocabulary {
 }
 
 /// Objects are a label with a left and a right edge, all equally tall.
-pub(super) fn scene(image: &str, objects: &[(u32, f32, f32)], relations: &[(u32, u32, u32, f64)]) -> Scene {
+fn scene(image: &str, objects: &[(u32, f32, f32)], relations: &[(u32, u32, u32, f64)]) -> Scene {
     let object = |&(label, x1, x2): &_| Object { label, bbox: BBox::new(x1, 0.0, x2, 10.0), score: None };
     let relation =
         |&(subject, predicate, object, score): &_| Relation { subject, predicate, object, score: Some(score) };
@@ -26,7 +26,7 @@ pub(super) fn scene(image: &str, objects: &[(u32, f32, f32)], relations: &[(u32,
 }
 
 /// A cup and a table, with these predicates and scores from the one to the other.
-pub(super) fn pair(image: &str, predicates: &[(u32, f64)]) -> Scene {
+fn pair(image: &str, predicates: &[(u32, f64)]) -> Scene {
     let relations: Vec<_> = predicates.iter().map(|&(predicate, score)| (0, predicate, 1, score)).collect();
     scene(image, &[(0, 0.0, 10.0), (1, 20.0, 100.0)], &relations)
 }
@@ -192,4 +192,19 @@ fn k_belongs_to_vrd() {
         assert!(Rules::new(protocol, Some(10)).unwrap_err().help().unwrap().contains("--protocol vrd"));
     }
     assert!(Rules::new(Protocol::Vrd, Some(0)).is_err());
+}
+
+#[test]
+fn a_confusion_is_a_found_pair_under_a_predicate_that_is_not_true_of_it() {
+    let truth = pair("a", &[(ON, 1.0), (NEAR, 1.0)]);
+    let diagnose = |guess: &Scene| Diagnosis::new(&truth, guess, Rules::default());
+    let (half_right, wrong) = (diagnose(&pair("a", &[(ON, 0.9)])), diagnose(&pair("a", &[(UNDER, 0.9), (ON, 0.1)])));
+    assert_eq!(half_right.outcomes, [Outcome::Found(1), Outcome::Missed]);
+    assert_eq!(wrong.outcomes, [Outcome::Mistaken(UNDER); 2]);
+    assert_eq!((half_right.guesses[0].1, wrong.guesses[0].1), (true, false));
+
+    let mut confusions = Confusions::default();
+    [&half_right, &wrong, &wrong].iter().for_each(|diagnosis| confusions.add(&truth, diagnosis));
+    let commonest = Confusion { truth: "on".into(), predicted: "under".into(), count: 2 };
+    assert_eq!(confusions.commonest(1, &vocabulary()), [commonest]);
 }

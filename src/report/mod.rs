@@ -1,5 +1,7 @@
 //! Pictures, pages and curves.
 
+pub(crate) mod comparison;
+pub(crate) mod page;
 mod picture;
 pub(crate) mod tensorboard;
 

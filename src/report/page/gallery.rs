@@ -1,0 +1,100 @@
+//! A few photos, with what was found and missed in each.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use image::codecs::jpeg::JpegEncoder;
+use image::{DynamicImage, ExtendedColorType, RgbImage};
+use minijinja::{Value, context};
+
+use crate::error::{Context, Result};
+use crate::metrics::{Diagnosis, Outcome};
+use crate::scene::{Relation, Scene, Vocabulary, name_hash};
+
+const PHOTOS: usize = 12;
+const PHOTO_SIDE: u32 = 560;
+const JPEG_QUALITY: u8 = 75;
+const TRUE_TRIPLETS: usize = 30;
+const GUESSES: usize = 5;
+
+/// Picks images by a hash of their names: they are no better than the rest, and the same for every run.
+#[derive(Default)]
+pub(crate) struct Gallery(BTreeMap<u64, Pick>);
+
+struct Pick {
+    image: String,
+    size: Option<[u32; 2]>,
+    found: usize,
+    relations: usize,
+    truths: Vec<Value>,
+    guesses: Vec<Value>,
+}
+
+/// One photo of the gallery, ready for the page.
+pub(crate) struct Card(pub(super) Value);
+
+impl Gallery {
+    /// Offers an image whose photo is at hand. The vocabulary holds every name of both scenes.
+    pub fn add(&mut self, truth: &Scene, predicted: &Scene, diagnosis: &Diagnosis, vocabulary: &Vocabulary) {
+        let key = name_hash("gallery", &truth.image);
+        if truth.relations.is_empty() || self.0.range(..key).count() == PHOTOS {
+            return;
+        }
+        let true_row = |(relation, outcome): (&Relation, &Outcome)| {
+            let (hit, note) = match *outcome {
+                Outcome::Found(place) => (true, format!("rank {place}")),
+                Outcome::Late(place) => (false, format!("only rank {place}")),
+                Outcome::Mistaken(other) => (false, format!("said “{}”", vocabulary.predicates[other as usize])),
+                Outcome::Missed => (false, "missed".into()),
+            };
+            row(truth, relation, hit, note, vocabulary)
+        };
+        let guess_row = |(relation, hit): &(Relation, bool)| {
+            row(predicted, relation, *hit, if *hit { "annotated" } else { "not annotated" }.into(), vocabulary)
+        };
+        let pick = Pick {
+            image: truth.image.clone(),
+            size: truth.size,
+            found: diagnosis.outcomes.iter().filter(|outcome| matches!(outcome, Outcome::Found(_))).count(),
+            relations: truth.relations.len(),
+            truths: truth.relations.iter().zip(&diagnosis.outcomes).take(TRUE_TRIPLETS).map(true_row).collect(),
+            guesses: diagnosis.guesses.iter().take(GUESSES).map(guess_row).collect(),
+        };
+        self.0.insert(key, pick);
+        if self.0.len() > PHOTOS {
+            self.0.pop_last();
+        }
+    }
+
+    /// The best recalled first. An image for which `photo` gives none is left out.
+    pub fn cards(self, mut photo: impl FnMut(&str) -> Option<RgbImage>) -> Result<Vec<Card>> {
+        let mut picks: Vec<Pick> = self.0.into_values().collect();
+        picks.sort_by(|a, b| (b.found * a.relations).cmp(&(a.found * b.relations)));
+        picks.into_iter().filter_map(|pick| photo(&pick.image).map(|photo| pick.card(photo))).collect()
+    }
+}
+
+impl Pick {
+    fn card(self, photo: RgbImage) -> Result<Card> {
+        let [width, height] = self.size.unwrap_or(photo.dimensions().into());
+        let side = PHOTO_SIDE.min(photo.width().max(photo.height()));
+        let small = DynamicImage::from(photo).thumbnail(side, side).into_rgb8();
+        let mut jpeg = Vec::new();
+        JpegEncoder::new_with_quality(&mut jpeg, JPEG_QUALITY)
+            .encode(&small, small.width(), small.height(), ExtendedColorType::Rgb8)
+            .context(&self.image)?;
+        let Self { image, found, relations, truths, guesses, .. } = self;
+        let jpeg = Value::from_safe_string(BASE64_STANDARD.encode(jpeg));
+        Ok(Card(context! { image, jpeg, width, height, found, relations, truths, guesses }))
+    }
+}
+
+fn row(scene: &Scene, relation: &Relation, hit: bool, note: String, vocabulary: &Vocabulary) -> Value {
+    let [subject, object] = [relation.subject, relation.object].map(|end| {
+        let object = scene.objects[end as usize];
+        let [x, y, width, height] =
+            [object.bbox.x1, object.bbox.y1, object.bbox.width(), object.bbox.height()].map(|v| format!("{v:.1}"));
+        context! { name => &vocabulary.classes[object.label as usize], x, y, width, height }
+    });
+    context! { subject, predicate => &vocabulary.predicates[relation.predicate as usize], object, hit, note }
+}

@@ -1,0 +1,129 @@
+//! One HTML page about one or more runs. It needs no script, no other file and no network.
+
+mod charts;
+mod gallery;
+mod predicates;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+
+use indexmap::{IndexMap, IndexSet};
+use minijinja::{Environment, UndefinedBehavior, Value, context};
+
+use super::comparison::{self, Settings};
+use crate::error::{Context, Result};
+use crate::metrics::{Confusion, Summary};
+use crate::text::percent;
+use charts::Curve;
+pub(crate) use gallery::{Card, Gallery};
+
+const MIB: f64 = (1 << 20) as f64;
+
+/// All that the page shows of one run.
+pub(crate) struct RunReport {
+    pub name: String,
+    pub settings: Settings,
+    pub epochs: Vec<Epoch>,
+    /// One for each task. The predicates, the confusions and the gallery are those of the first.
+    pub summaries: Vec<Summary>,
+    /// Each predicate's triplets in the training split.
+    pub training_counts: HashMap<String, usize>,
+    pub confusions: Vec<Confusion>,
+    pub gallery: Vec<Card>,
+    /// What the reader should know before trusting or comparing the figures.
+    pub caveats: Vec<String>,
+}
+
+pub(crate) struct Epoch {
+    pub number: usize,
+    pub loss: Option<f64>,
+    /// Recalls on the validation split, by name.
+    pub validation: IndexMap<String, f64>,
+    pub peak_memory_bytes: u64,
+    pub budget_bytes: Option<u64>,
+}
+
+pub(crate) fn render(runs: &[RunReport]) -> Result<String> {
+    let settings: Vec<&Settings> = runs.iter().map(|run| &run.settings).collect();
+    let differing = comparison::differing(&settings)
+        .into_iter()
+        .map(|(key, values)| context! { key, values => Value::from_iter(values) });
+    let page = context! {
+        version => env!("CARGO_PKG_VERSION"),
+        style => Value::from_safe_string(include_str!("style.css").into()),
+        results => results(runs),
+        differing => differing.collect::<Value>(),
+        charts => training_charts(runs)?,
+        runs => runs.iter().enumerate().map(|(index, run)| details(index, run)).collect::<Result<Value>>()?,
+    };
+    let mut environment = Environment::new();
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    // The template's name is what turns escaping on.
+    environment.render_named_str("page.html", include_str!("page.html"), page).context("the report's template")
+}
+
+/// The table of figures: for each task, a row for each run and one for the frequency prior.
+fn results(runs: &[RunReport]) -> Value {
+    let summaries = || runs.iter().enumerate().flat_map(|(index, run)| run.summaries.iter().map(move |s| (index, s)));
+    let figures = comparison::main_figures(summaries().map(|(_, summary)| summary));
+    let cells = |figure: &dyn Fn(&str) -> Option<f64>| -> Value {
+        figures.iter().map(|name| figure(name).map_or("–".into(), percent)).collect()
+    };
+    let tasks: IndexSet<_> = summaries().map(|(_, summary)| summary.about.task).collect();
+    let groups = tasks.into_iter().map(|task| {
+        let of_task = || summaries().filter(|(_, summary)| summary.about.task == task);
+        let rows = of_task().map(|(run, summary)| {
+            let interval = summary.about.interval.map(|ends| ends.map(percent).join(" to "));
+            context! { run, cells => cells(&|name| summary.figure(name)), interval }
+        });
+        let baseline = of_task().find_map(|(_, summary)| summary.about.baseline.as_ref());
+        let baseline = baseline.map(|baseline| cells(&|name| baseline.get(name).copied()));
+        context! { task => task.map(|task| task.to_string()), rows => rows.collect::<Value>(), baseline }
+    });
+    let conditions: IndexSet<String> = summaries().map(|(_, summary)| summary.about.conditions()).collect();
+    context! {
+        groups => groups.collect::<Value>(),
+        figures => figures.iter().copied().collect::<Value>(),
+        headline => summaries().next().map(|(_, summary)| summary.headline().0),
+        conditions => conditions.into_iter().collect::<Value>(),
+    }
+}
+
+fn training_charts(runs: &[RunReport]) -> Result<Vec<Value>> {
+    type Pick<'a> = &'a dyn Fn(&Epoch) -> Option<f64>;
+    let mut drawn = Vec::new();
+    let mut add = |title: &str, value: Pick, limit: Pick| -> Result<()> {
+        let points = |run: &RunReport, pick: Pick| {
+            let point = |epoch: &Epoch| Some((epoch.number as f64, pick(epoch).filter(|value| value.is_finite())?));
+            run.epochs.iter().filter_map(point).collect()
+        };
+        let curves: Vec<Curve> =
+            runs.iter().map(|run| Curve { points: points(run, value), limits: points(run, limit) }).collect();
+        drawn.extend(charts::curves(&curves)?.map(|svg| context! { title, svg => Value::from_safe_string(svg) }));
+        Ok(())
+    };
+    let epochs = || runs.iter().flat_map(|run| &run.epochs);
+    add("Training loss", &|epoch| epoch.loss, &|_| None)?;
+    for name in epochs().flat_map(|epoch| epoch.validation.keys()).collect::<IndexSet<_>>() {
+        add(&format!("Validation {name}, %"), &|epoch| Some(100.0 * epoch.validation.get(name)?), &|_| None)?;
+    }
+    let budget = if epochs().any(|epoch| epoch.budget_bytes.is_some()) { " (budget dashed)" } else { "" };
+    let peak = |epoch: &Epoch| Some(epoch.peak_memory_bytes as f64 / MIB);
+    add(&format!("Peak memory, MiB{budget}"), &peak, &|epoch| Some(epoch.budget_bytes? as f64 / MIB))?;
+    Ok(drawn)
+}
+
+fn details(index: usize, run: &RunReport) -> Result<Value> {
+    let first = run.summaries.first();
+    Ok(context! {
+        name => &run.name,
+        colour => charts::css_colour(index),
+        caveats => run.caveats.iter().collect::<Value>(),
+        task => first.and_then(|summary| summary.about.task).map(|task| task.to_string()),
+        predicates => first.map(|summary| predicates::recall(run, summary)).transpose()?,
+        confusions => first.map(|summary| predicates::confusions(run, summary)),
+        gallery => run.gallery.iter().map(|card| &card.0).collect::<Value>(),
+        settings => run.settings.iter().map(|(key, value)| context! { key, value }).collect::<Value>(),
+    })
+}
