@@ -2,6 +2,7 @@
 
 use tch::{Kind, Tensor};
 
+use super::int8::Int8Linear;
 use super::weights::Module;
 use crate::device::{Argument, Device, call};
 use crate::error::Result;
@@ -13,6 +14,8 @@ pub(super) struct Target {
     pub kind: Kind,
     /// Whether to call oneDNN with weights packed ahead. Plain libtorch packs them again for every product.
     pub packed: bool,
+    /// Whether packed linear layers multiply in 8 bits.
+    pub int8: bool,
 }
 
 impl Target {
@@ -21,11 +24,12 @@ impl Target {
             device: device.torch,
             kind: if device.fast_in_half() { Kind::Half } else { Kind::Float },
             packed: device.torch == tch::Device::Cpu && cfg!(target_arch = "x86_64") && tch::utils::has_mkldnn(),
+            int8: false,
         }
     }
 
     pub fn plain(device: tch::Device) -> Self {
-        Self { device, kind: Kind::Float, packed: false }
+        Self { device, kind: Kind::Float, packed: false, int8: false }
     }
 
     pub fn place(&self, tensor: &Tensor) -> Tensor {
@@ -53,6 +57,9 @@ impl Affine {
     }
 
     pub fn on(self, target: Target) -> Result<Linear> {
+        if target.packed && target.int8 {
+            return Ok(Linear::Int8(Int8Linear::new(self)?));
+        }
         let (weight, bias) = (target.place(&self.weight), target.place(&self.bias));
         if !target.packed {
             return Ok(Linear::Plain { weight, bias });
@@ -66,6 +73,7 @@ impl Affine {
 pub(super) enum Linear {
     Plain { weight: Tensor, bias: Tensor },
     Packed { weight: Tensor, bias: Tensor },
+    Int8(Int8Linear),
 }
 
 impl Linear {
@@ -78,6 +86,7 @@ impl Linear {
         use Argument::Nothing;
         match self {
             Self::Plain { weight, bias } => Ok(x.linear(weight, Some(bias))),
+            Self::Int8(layer) => layer.forward(x),
             Self::Packed { weight, bias } => {
                 let arguments = [x.into(), weight.into(), bias.into(), c"none".into(), Nothing, Nothing];
                 call(c"mkldnn::_linear_pointwise", c"", &arguments)

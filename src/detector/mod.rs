@@ -6,6 +6,7 @@
 mod checkpoint;
 mod detr;
 mod files;
+mod int8;
 mod layers;
 mod linear;
 mod owlvit;

@@ -94,6 +94,7 @@ fn owlvit_agrees_with_transformers() {
     let reference = Reference::of("owlvit");
     reference.check_same_pixels(super::DEFAULT);
     reference.check_confident(super::DEFAULT, &Options::default(), 0.02);
+    reference.check_confident(super::DEFAULT, &Options { int8: true, ..Options::default() }, 0.05);
 }
 
 #[test]

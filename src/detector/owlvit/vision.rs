@@ -40,7 +40,7 @@ pub(super) struct VisionTower {
 impl VisionTower {
     pub fn load(weights: &Weights, config: &Config, target: Target) -> Result<Self> {
         let (tower, head) = (weights.at("owlvit.vision_model"), weights.at("box_head"));
-        let Config { encoder, patch, side, .. } = *config;
+        let Config { encoder, patch, side, int8, .. } = *config;
         let width = encoder.width;
         // Patches do not overlap, so their convolution is one matrix product.
         let kernel = tower.tensor("embeddings.patch_embedding.weight", &[width, 3, patch, patch])?;
@@ -54,7 +54,9 @@ impl VisionTower {
             patch_embedding: patch_embedding.on(target)?,
             positions: target.place(&positions(&tower.at("embeddings"), config)?),
             pre_norm: encoder.norm(&tower.at("pre_layernorm"), target)?,
-            layers: (0..encoder.layers).map(|i| Layer::load(&tower, i, &encoder, target)).collect::<Result<_>>()?,
+            layers: (0..encoder.layers)
+                .map(|i| Layer::load(&tower, i, &encoder, Target { int8, ..target }))
+                .collect::<Result<_>>()?,
             post_norm: encoder.norm(&tower.at("post_layernorm"), target)?,
             merged_norm: encoder.norm(&weights.at("layer_norm"), target)?,
             box_hidden: [hidden("dense0")?, hidden("dense1")?],
