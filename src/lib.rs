@@ -11,6 +11,8 @@ mod dataset;
 
 mod detector;
 
+mod demo;
+
 mod device;
 
 mod error;
