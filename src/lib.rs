@@ -17,6 +17,8 @@ mod device;
 
 mod error;
 
+mod extract;
+
 mod metrics;
 
 mod photo;

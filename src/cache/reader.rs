@@ -14,6 +14,7 @@ use super::{
 };
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::progress::Progress;
+use crate::scene::BBox;
 use crate::store::unreadable;
 
 /// One copy of an image.
@@ -185,6 +186,15 @@ impl Cache {
     /// The number of shards, the images that they hold, and their bytes.
     pub fn size(&self) -> (usize, usize, u64) {
         (self.shards.len(), self.copies.len(), self.shards.iter().map(|shard| shard.bytes).sum())
+    }
+
+    pub fn holds(&self, image: &str) -> bool {
+        !self.copies(image).is_empty()
+    }
+
+    /// The boxes detected in an image's newest copy.
+    pub fn detections(&self, image: &str) -> &[BBox] {
+        self.copies(image).first().map_or(&[], |&place| self.peek(place).detection_boxes)
     }
 
     /// The copies of an image, newest first.

@@ -1,6 +1,8 @@
 //! The command line: the only module that prints. It is no part of the library's API.
 
+mod compute_args;
 mod dataset_args;
+mod extract;
 mod figures;
 mod inspect;
 mod inspect_dataset;
@@ -28,6 +30,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Extract(extract::Args),
     Score(score::Args),
     Inspect(inspect::Args),
     /// Print a shell's completion script
@@ -43,6 +46,7 @@ enum Command {
 impl Command {
     fn run(self, terminal: &Terminal) -> Result<ExitCode> {
         match self {
+            Self::Extract(args) => args.run(terminal),
             Self::Score(args) => args.run(terminal),
             Self::Inspect(args) => args.run(terminal),
             Self::Completions { shell } => {

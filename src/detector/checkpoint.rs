@@ -121,6 +121,11 @@ impl Checkpoint {
         self.origin.clone()
     }
 
+    /// Whether its detections depend on the dataset's class names.
+    pub fn is_prompted(&self) -> bool {
+        self.origin.architecture == "owlvit"
+    }
+
     pub fn layout(&self) -> Layout {
         let token = self.architecture.width();
         let width = if self.recipe.with_map { 2 * token } else { token };

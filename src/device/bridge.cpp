@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/_fused_adamw.h>
+#include <ATen/ops/_fused_sgd.h>
 #include <c10/core/AllocatorConfig.h>
 #include <c10/core/CPUAllocator.h>
 #include <torch/headeronly/version.h>
@@ -170,6 +171,14 @@ const char* relcache_autocast_bf16(int cuda, bool enabled) {
 
 const char* relcache_set_grad(const at::Tensor* parameter, const at::Tensor* grad) {
   return attempt([&] { parameter->mutable_grad() = *grad; });
+}
+
+// `tensors` is weights, gradient, momentum, and what to divide the gradient by.
+const char* relcache_sgd(const at::Tensor* const* tensors, double rate, double momentum, double decay) {
+  return attempt([&] {
+    at::_fused_sgd_({*tensors[0]}, {*tensors[1]}, {*tensors[2]}, decay, momentum, rate, /*dampening=*/0,
+                    /*nesterov=*/false, /*maximize=*/false, /*is_first_step=*/false, *tensors[3]);
+  });
 }
 
 // `tensors` is weights, gradient, first moment, second moment, step number, and what to divide the gradient by.

@@ -27,6 +27,7 @@ unsafe extern "C" {
     safe fn relcache_reset_peak(cuda: c_int) -> *const c_char;
     safe fn relcache_autocast_bf16(cuda: c_int, enabled: bool) -> *const c_char;
     fn relcache_set_grad(parameter: *const C_tensor, grad: *const C_tensor) -> *const c_char;
+    fn relcache_sgd(tensors: *const *const C_tensor, rate: f64, momentum: f64, decay: f64) -> *const c_char;
     fn relcache_adamw(tensors: *const *const C_tensor, rate: f64, beta1: f64, beta2: f64, decay: f64) -> *const c_char;
 }
 
@@ -92,6 +93,14 @@ impl Drop for Autocast {
 pub(crate) fn set_grad(parameter: &Tensor, grad: &Tensor) -> Result<()> {
     // SAFETY: both pointers are live `at::Tensor`s for the length of the call.
     check(unsafe { relcache_set_grad(parameter.as_ptr(), grad.as_ptr()) })
+}
+
+/// One SGD update in one kernel. `tensors` is the weights, the gradient, the momentum, and an f32 scalar to divide the
+/// gradient by.
+pub(crate) fn sgd(tensors: [&Tensor; 4], rate: f64, momentum: f64, decay: f64) -> Result<()> {
+    let pointers = tensors.map(Tensor::as_ptr);
+    // SAFETY: the bridge reads exactly four pointers, all live for the length of the call.
+    check(unsafe { relcache_sgd(pointers.as_ptr(), rate, momentum, decay) })
 }
 
 /// One AdamW update in one kernel. `tensors` is the weights, the gradient, the two moments, and two f32 scalars:

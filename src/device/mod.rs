@@ -6,12 +6,12 @@ mod choice;
 mod guard;
 mod transfer;
 
-pub(crate) use bridge::{Argument, Autocast, adamw, call, set_grad, torch_version};
+pub(crate) use bridge::{Argument, Autocast, adamw, call, set_grad, sgd, torch_version};
 pub(crate) use cards::{Card, cards};
 pub use choice::{Compute, DeviceChoice};
 pub(crate) use guard::guard;
 use tch::{Kind, Tensor};
-pub(crate) use transfer::{download, upload, upload_as};
+pub(crate) use transfer::{download, fill, upload, upload_as};
 
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::progress::Progress;

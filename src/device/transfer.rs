@@ -3,6 +3,23 @@
 use tch::kind::Element;
 use tch::{Device, Kind, Tensor};
 
+/// A flat CPU tensor over `values`.
+///
+/// # Safety
+/// It must not be written to, nor outlive `values`.
+unsafe fn borrow<T: Element>(values: &[T]) -> Tensor {
+    // SAFETY: the view has the slice's own length and type.
+    unsafe { Tensor::from_blob(values.as_ptr().cast(), &[values.len() as i64], &[1], T::KIND, Device::Cpu) }
+}
+
+/// Overwrites a flat tensor with as many `values`, allocating nothing on its device.
+pub(crate) fn fill<T: Element>(tensor: &Tensor, values: &[T]) {
+    if !values.is_empty() {
+        // SAFETY: the view is only read, by a copy that has ended when this returns.
+        tensor.shallow_clone().copy_(&unsafe { borrow(values) });
+    }
+}
+
 /// A copy of `values` on the device, as `kind`. One side of `shape` may be -1, unless `values` is empty.
 ///
 /// To a card it goes through pinned memory, so the call returns before the copy is done.
@@ -10,9 +27,8 @@ pub(crate) fn upload_as<T: Element>(values: &[T], shape: &[i64], kind: Kind, dev
     if values.is_empty() {
         return Tensor::empty([0], (kind, device)).view(shape);
     }
-    // SAFETY: the view has the slice's own length and type, is only read, and is dropped before this returns.
-    let borrowed =
-        unsafe { Tensor::from_blob(values.as_ptr().cast(), &[values.len() as i64], &[1], T::KIND, Device::Cpu) };
+    // SAFETY: the view is only read, and is dropped before this returns.
+    let borrowed = unsafe { borrow(values) };
     let copy = match device {
         Device::Cuda(_) => borrowed.pin_memory(device).to_device_(device, T::KIND, true, false).to_kind(kind),
         _ => borrowed.to_device_(device, kind, false, true),

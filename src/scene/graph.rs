@@ -97,6 +97,10 @@ impl Scene {
         });
     }
 
+    pub fn boxes(&self) -> Vec<BBox> {
+        self.objects.iter().map(|object| object.bbox).collect()
+    }
+
     /// A relation's subject class, predicate and object class.
     pub fn names(&self, relation: &Relation) -> [u32; 3] {
         [

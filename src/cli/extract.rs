@@ -1,0 +1,120 @@
+//! `relcache extract`
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use super::compute_args::ComputeArgs;
+use super::dataset_args::DatasetArgs;
+use super::terminal::Terminal;
+use super::{PARTLY, output};
+use crate::cache::{Part, Source, Storage};
+use crate::device::Device;
+use crate::error::Result;
+use crate::extract::{Options, Report, extract};
+use crate::progress::Progress;
+use crate::text::{count, grouped};
+use crate::{dataset, detector};
+
+/// Run the detector once over a dataset's photos, and store what it sees
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  relcache extract vrd --cache cache
+  relcache extract scenes.jsonl --images photos --cache cache --detector facebook/detr-resnet-50")]
+pub(super) struct Args {
+    /// The annotations, as a file or a folder, or a plain folder of photos
+    dataset: PathBuf,
+    /// The cache to make or add to
+    #[arg(long, value_name = "DIR")]
+    cache: PathBuf,
+    /// A hub id, a checkpoint's folder, or `none` for boxes alone
+    #[arg(long, value_name = "NAME", default_value = detector::DEFAULT)]
+    detector: String,
+    /// The detector's input resolution in pixels [default: the checkpoint's]
+    #[arg(long, value_name = "PIXELS")]
+    size: Option<u32>,
+    /// Detections to keep of each photo [default: the detector's]
+    #[arg(long, value_name = "N")]
+    detections: Option<usize>,
+    /// Run the detector's large layers in 8-bit integers: about twice as fast on a CPU
+    #[arg(long)]
+    quantize: bool,
+    /// How features are stored
+    #[arg(long, default_value = "f16")]
+    storage: Storage,
+    /// Do one share of the images, beside other processes that write the same cache
+    #[arg(long, value_name = "I/N")]
+    part: Option<Part>,
+    /// Run the detector again where detections were picked under other class names
+    #[arg(long)]
+    redetect: bool,
+    /// Exit with status 0 even if some photos could not be read
+    #[arg(long)]
+    accept_skips: bool,
+    /// The most images in a shard, and so the most that a kill can lose
+    #[arg(long, value_name = "N", default_value = "256")]
+    shard_images: NonZeroUsize,
+    /// Print the counts as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    read: DatasetArgs,
+    #[command(flatten)]
+    compute: ComputeArgs,
+}
+
+/// Where a dataset is, in a form that holds from any working directory.
+pub(super) fn source(dataset: &Path, images: &[PathBuf]) -> Source {
+    let absolute = |path: &Path| std::path::absolute(path).unwrap_or(path.to_owned()).display().to_string();
+    Source { dataset: absolute(dataset), images: images.iter().map(|path| absolute(path)).collect() }
+}
+
+impl Args {
+    pub fn run(self, terminal: &Terminal) -> Result<ExitCode> {
+        let device = Device::open(self.compute.compute(), terminal)?;
+        let read = self.read.options();
+        let dataset = dataset::read(&self.dataset, &read, terminal)?;
+        let options = Options {
+            detector: self.detector,
+            detector_options: detector::Options { size: self.size, detections: self.detections, int8: self.quantize },
+            storage: self.storage,
+            part: self.part.unwrap_or(Part::WHOLE),
+            redetect: self.redetect,
+            shard_images: self.shard_images.get(),
+            source: source(&self.dataset, &read.images),
+        };
+        terminal.stop_gracefully()?;
+        let report = extract(dataset, &self.cache, options, &device, terminal)?;
+        if self.json {
+            output::json(&report)?
+        } else {
+            print(&report)?
+        }
+        if report.skipped > 0 && !self.accept_skips {
+            let skipped = count(report.skipped, "image");
+            terminal.warn(&format!(
+                "{skipped} skipped, whose triplets count as missed; --accept-skips makes this no failure"
+            ));
+            return Ok(ExitCode::from(PARTLY));
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+pub(super) fn print(report: &Report) -> Result<()> {
+    let Report { images, extracted, reused, skipped, seconds, annotated_boxes, .. } = *report;
+    let [extracted, reused, skipped] = [extracted, reused, skipped].map(grouped);
+    output::line(format!(
+        "{}: {extracted} extracted, {reused} reused, {skipped} skipped, in {seconds:.1} s",
+        count(images, "image")
+    ))?;
+    match report.boxes_found.filter(|_| annotated_boxes > 0) {
+        Some(found) => output::line(format!(
+            "the detector found {} of {} ({:.1}%) at IoU 0.5",
+            grouped(found),
+            count(annotated_boxes, "annotated box"),
+            100.0 * found as f64 / annotated_boxes as f64
+        )),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,187 @@
+//! Photos through the detector into the cache, doing only what is missing.
+
+mod pipeline;
+mod plan;
+
+use std::path::Path;
+use std::time::Instant;
+
+use serde::Serialize;
+
+use crate::cache::{Cache, ClassLayer, Entry, Header, Layout, Origin, Outcome, Part, Source, Storage, Writer};
+use crate::dataset::Dataset;
+use crate::detector::{self, Checkpoint};
+use crate::device::{Device, guard};
+use crate::error::Result;
+use crate::progress::Progress;
+use crate::scene::Scene;
+use crate::store::checksum;
+use crate::text::count;
+pub(crate) use pipeline::{Runner, stream};
+use plan::Plan;
+
+/// The `--detector` that caches boxes alone.
+pub(crate) const NO_DETECTOR: &str = "none";
+
+pub(crate) struct Options {
+    pub detector: String,
+    pub detector_options: detector::Options,
+    pub storage: Storage,
+    pub part: Part,
+    /// Redo the images whose detections were picked under other prompts.
+    pub redetect: bool,
+    pub shard_images: usize,
+    pub source: Source,
+}
+
+/// Counts of this part's images.
+#[derive(Serialize)]
+pub(crate) struct Report {
+    pub images: usize,
+    pub extracted: usize,
+    pub reused: usize,
+    pub skipped: usize,
+    pub seconds: f64,
+    pub annotated_boxes: usize,
+    /// Annotated boxes with a detection at IoU 0.5 or more; `None` without a detector.
+    pub boxes_found: Option<usize>,
+    pub peak_memory_bytes: u64,
+}
+
+pub(crate) fn extract(
+    mut dataset: Dataset,
+    dir: &Path,
+    options: Options,
+    device: &Device,
+    progress: &dyn Progress,
+) -> Result<Report> {
+    let started = Instant::now();
+    let checkpoint = (options.detector != NO_DETECTOR)
+        .then(|| Checkpoint::find(&options.detector, None, &options.detector_options, progress))
+        .transpose()?;
+    let photos = match &checkpoint {
+        Some(_) => dataset.find_photos(progress)?,
+        None => find_sizes(&mut dataset, progress).map(|()| Vec::new())?,
+    };
+    let (origin, layout) =
+        checkpoint.as_ref().map_or((Origin::none(), Layout::default()), |c| (c.origin(), c.layout()));
+    let prompted = checkpoint.as_ref().is_some_and(Checkpoint::is_prompted);
+    let prompts = prompted.then(|| (&dataset.vocabulary.classes, dataset.vocabulary.class_prompts()));
+    let prompts = checksum(serde_json::json!(prompts).to_string().as_bytes());
+    let header = Header::new(origin, layout, options.storage, dataset.exif);
+    let writer = Writer::open(dir, &header, options.part, prompts, progress)?;
+
+    let images: Vec<usize> =
+        (0..dataset.scenes.len()).filter(|&i| options.part.holds(&dataset.scenes[i].image)).collect();
+    let (plan, class_layer) = match &checkpoint {
+        Some(checkpoint) => {
+            let mut plan = Plan::for_photos(&writer, &dataset, &photos, &images, options.redetect, progress);
+            let layer =
+                detect(checkpoint, &writer, &dataset, &photos, &mut plan, options.shard_images, device, progress)?;
+            (plan, Some(layer))
+        }
+        None => (store_boxes(&writer, &dataset, &images, progress)?, None),
+    };
+    if plan.older_prompts > 0 {
+        progress.note(&format!(
+            "the detections of {} were picked under other class names; their features still hold, and --redetect picks them again",
+            count(plan.older_prompts, "image")
+        ));
+    }
+
+    let (reused, skipped) = (plan.reused, plan.skipped.len());
+    let cache = writer.finish(Outcome {
+        vocabulary: &dataset.vocabulary,
+        scenes: &dataset.scenes,
+        class_layer: class_layer.as_ref(),
+        skipped: plan.skipped,
+        source: options.source,
+    })?;
+    let scenes = || images.iter().map(|&i| &dataset.scenes[i]);
+    Ok(Report {
+        images: images.len(),
+        extracted: images.len() - reused - skipped,
+        reused,
+        skipped,
+        seconds: started.elapsed().as_secs_f64(),
+        annotated_boxes: scenes().map(|scene| scene.objects.len()).sum(),
+        boxes_found: checkpoint.map(|_| scenes().map(|scene| boxes_found(&cache, scene)).sum()),
+        peak_memory_bytes: device.peak()?,
+    })
+}
+
+/// Runs the plan's images through the detector, which is loaded only if there are any.
+#[expect(clippy::too_many_arguments)]
+fn detect(
+    checkpoint: &Checkpoint,
+    writer: &Writer,
+    dataset: &Dataset,
+    photos: &[Option<std::path::PathBuf>],
+    plan: &mut Plan,
+    shard_images: usize,
+    device: &Device,
+    progress: &dyn Progress,
+) -> Result<ClassLayer> {
+    if plan.todo.is_empty() {
+        return writer
+            .reusable_class_layer()
+            .map_or_else(|| guard(|| checkpoint.class_layer(&dataset.vocabulary, device)), Ok);
+    }
+    let jobs = plan.todo.iter().filter_map(|&i| Some((photos[i].as_deref()?, &dataset.scenes[i])));
+    let runner = Runner::load(checkpoint, &dataset.vocabulary, device)?;
+    let class_layer = runner.class_layer().clone();
+    let mut shards = writer.shards(&class_layer.labels, shard_images)?;
+    progress.begin("extracting", plan.todo.len() as u64, "photos");
+    let outcome = stream(runner, &jobs.collect::<Vec<_>>(), dataset.exif, progress, |scene, entry| match entry {
+        Ok(entry) => shards.push(entry),
+        Err(error) => {
+            plan.skipped.push(plan::skip(scene, error, progress));
+            Ok(())
+        }
+    });
+    progress.end();
+    // Whatever stopped the work, the images that are done are worth keeping.
+    outcome.and(shards.flush())?;
+    Ok(class_layer)
+}
+
+/// Boxes alone need photos only for the sizes that the annotations lack.
+fn find_sizes(dataset: &mut Dataset, progress: &dyn Progress) -> Result<()> {
+    let sized = dataset.scenes.iter().filter(|scene| scene.size.is_some()).count();
+    if sized < dataset.scenes.len() {
+        let found = dataset.find_photos(progress);
+        if sized == 0 {
+            found?;
+        }
+    }
+    Ok(())
+}
+
+fn store_boxes(writer: &Writer, dataset: &Dataset, images: &[usize], progress: &dyn Progress) -> Result<Plan> {
+    let mut plan = Plan::default();
+    let mut shards = writer.shards(&[], usize::MAX)?;
+    for scene in images.iter().map(|&i| &dataset.scenes[i]) {
+        let Some(size) = scene.size else {
+            plan.skipped.push(plan::skip(scene, "neither the annotations nor a photo give its size", progress));
+            continue;
+        };
+        let (photo, annotated) = (format!("{}x{}", size[0], size[1]), scene.boxes());
+        match writer.reusable(&scene.image, &photo, &annotated) {
+            Some(_) => plan.reused += 1,
+            None => shards.push(Entry {
+                name: scene.image.clone(),
+                photo,
+                size,
+                annotated,
+                features: Default::default(),
+            })?,
+        }
+    }
+    shards.flush()?;
+    Ok(plan)
+}
+
+fn boxes_found(cache: &Cache, scene: &Scene) -> usize {
+    let detections = cache.detections(&scene.image);
+    scene.objects.iter().filter(|object| detections.iter().any(|found| found.iou(&object.bbox) >= 0.5)).count()
+}

@@ -1,0 +1,65 @@
+//! Which images the cache already holds, and which need the detector.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use rayon::prelude::*;
+
+use crate::cache::{Skipped, Writer};
+use crate::dataset::Dataset;
+use crate::progress::Progress;
+use crate::scene::Scene;
+use crate::store::checksum;
+
+#[derive(Default)]
+pub(super) struct Plan {
+    pub todo: Vec<usize>,
+    pub reused: usize,
+    /// Of the reused, those whose detections were picked under other prompts.
+    pub older_prompts: usize,
+    pub skipped: Vec<Skipped>,
+}
+
+impl Plan {
+    pub fn for_photos(
+        writer: &Writer,
+        dataset: &Dataset,
+        photos: &[Option<PathBuf>],
+        images: &[usize],
+        redetect: bool,
+        progress: &dyn Progress,
+    ) -> Self {
+        // For an image that can be reused, whether it was detected under today's prompts.
+        let stored = |i: usize| {
+            let scene = &dataset.scenes[i];
+            let path = photos[i].as_ref().filter(|_| writer.cache().holds(&scene.image))?;
+            let (image, same_prompts) =
+                writer.reusable(&scene.image, &checksum(&std::fs::read(path).ok()?), &scene.boxes())?;
+            (scene.size == Some(image.size)).then_some(same_prompts)
+        };
+        progress.begin("comparing photos with the cache", images.len() as u64, "photos");
+        let states: Vec<Option<bool>> =
+            images.par_iter().map(|&i| stored(i)).inspect(|_| progress.advance(1)).collect();
+        progress.end();
+
+        let mut plan = Self::default();
+        for (&i, state) in images.iter().zip(states) {
+            match state {
+                _ if photos[i].is_none() => {
+                    plan.skipped.push(skip(&dataset.scenes[i], "its photo was not found", progress))
+                }
+                Some(same_prompts) if same_prompts || !redetect => {
+                    plan.reused += 1;
+                    plan.older_prompts += usize::from(!same_prompts);
+                }
+                _ => plan.todo.push(i),
+            }
+        }
+        plan
+    }
+}
+
+pub(super) fn skip(scene: &Scene, reason: impl Display, progress: &dyn Progress) -> Skipped {
+    progress.warn(&format!("skipped {}: {reason}", scene.image));
+    Skipped { image: scene.image.clone(), reason: reason.to_string() }
+}
