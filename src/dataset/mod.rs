@@ -17,6 +17,8 @@ mod psg;
 mod source;
 mod splits;
 mod statistics;
+#[cfg(test)]
+mod tests;
 mod vg150;
 mod visual_genome;
 mod vrd;

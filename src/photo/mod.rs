@@ -166,3 +166,6 @@ pub(crate) fn list(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     }
     Ok(photos)
 }
+
+#[cfg(test)]
+mod tests;

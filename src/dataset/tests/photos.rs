@@ -1,0 +1,65 @@
+//! Finding a dataset's photos.
+
+use super::fixture::{self, png};
+use super::{Folder, assert_error, total};
+use crate::dataset::{Format, ProblemKind, ReadOptions};
+
+fn unannotated(images: &[&str]) -> Folder {
+    let lines: Vec<String> =
+        images.iter().map(|image| format!(r#"{{"image": {image:?}, "objects": [], "relations": []}}"#)).collect();
+    Folder::of_lines(&[&lines.join("\n")])
+}
+
+#[test]
+fn missing_photos_are_counted_and_the_folders_listed() {
+    let folder = Folder::of(Format::Jsonl);
+    folder.rename("images/13.jpg", "unmerged/deep/13.jpg");
+    folder.rename("images/14.jpg", "unmerged/14.jpg");
+    let mut dataset = folder.read();
+    assert_eq!(dataset.find_photos(&folder).unwrap().iter().flatten().count(), 2);
+    assert_eq!(total(&dataset, ProblemKind::MissingPhoto), 2);
+    folder.assert_said(&["2 of 4 photos missing: 13.jpg, 14.jpg", &folder.path("images").display().to_string()]);
+
+    let options = ReadOptions { images: vec![folder.path("unmerged")], ..ReadOptions::default() };
+    let photos = folder.read_with(&options).unwrap().find_photos(&()).unwrap();
+    assert_eq!(photos[2..], ["unmerged/deep/13.jpg", "unmerged/14.jpg"].map(|name| Some(folder.path(name))));
+
+    let bare = Folder::with(fixture::annotations(Format::Jsonl));
+    assert_error(bare.read().find_photos(&()), &["4 of 4 photos missing", "searched", "--images"]);
+}
+
+#[test]
+fn a_photo_is_matched_by_stem_only_when_it_can_be_no_other() {
+    let folder = unannotated(&["a.jpg", "b.jpg", "b.png", "c.jpg", "sub\\d.jpg", "e.1"]);
+    for name in ["a.gif", "b.png", "c.png", "c.gif", "sub/d.jpg", "e.1.JPG"] {
+        folder.write(name, png([2, 1]));
+    }
+    let photos = folder.read().find_photos(&folder).unwrap();
+    let expected = [Some("a.gif"), None, Some("b.png"), None, Some("sub/d.jpg"), Some("e.1.JPG")];
+    assert_eq!(photos, expected.map(|name| name.map(|name| folder.path(name))));
+    folder.assert_said(&["matched by stem"]);
+}
+
+#[test]
+fn sizes_come_from_the_photos_and_boxes_are_then_clipped() {
+    let folder = Folder::of(Format::Jsonl).edit("scenes.jsonl", r#","width":64,"height":32"#, "");
+    folder.write("images/11.jpg", png([50, 32]));
+    let mut dataset = folder.read();
+    dataset.find_photos(&()).unwrap();
+    assert_eq!((dataset.scenes[0].size, dataset.scenes[0].objects[2].bbox.x2), (Some([50, 32]), 50.0));
+    assert_eq!(total(&dataset, ProblemKind::ClippedBox), 1);
+}
+
+#[test]
+fn a_plain_folder_is_a_dataset_without_labels() {
+    let names = ["b.JPG", "sub dir/a.png", "._b.JPG", ".thumbnails/c.jpg", "notes.txt"];
+    let folder = Folder::with(names.map(|name| (name.to_owned(), png([3, 2]))).into());
+    folder.assert_fails(&["--classes"]);
+    let options = ReadOptions { classes: vec!["cup".into(), " tea pot".into()], ..ReadOptions::default() };
+    let mut dataset = folder.read_with(&options).unwrap();
+    dataset.find_photos(&()).unwrap();
+    assert_eq!(dataset.vocabulary.classes, ["cup", "tea pot"]);
+    let scenes: Vec<_> = dataset.scenes.iter().map(|scene| (&*scene.image, scene.size)).collect();
+    assert_eq!(scenes, [(names[0], Some([3, 2])), (names[1], Some([3, 2]))]);
+    assert_error(Folder::of(Format::Vrd).read_with(&options), &["--classes", "vrd dataset"]);
+}
