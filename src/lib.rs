@@ -19,22 +19,36 @@ mod error;
 
 mod extract;
 
+mod head;
+
+mod infer;
+
 mod metrics;
 
 mod photo;
 
 mod progress;
 
+mod random;
+
 mod report;
 
+mod run;
+
 mod scene;
+
+mod settings;
 
 mod store;
 
 mod text;
 
+mod train;
+
 pub use device::{Compute, DeviceChoice};
 pub use error::{Error, ErrorKind, Result};
 pub use metrics::{Protocol, Summary};
 pub use progress::Progress;
+pub use run::{EvalOptions, Run};
 pub use scene::{BBox, Task};
+pub use train::{TrainOptions, TrainReport, train};

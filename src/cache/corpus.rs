@@ -6,7 +6,8 @@ use super::reader::Place;
 use super::{Cache, Image, Labels};
 use crate::error::{Result, bail};
 use crate::progress::Progress;
-use crate::scene::{Scene, Vocabulary};
+use crate::scene::{Scene, Vocabulary, name_hash};
+use crate::store::checksum;
 use crate::text::{count, few};
 
 /// One image's labels and features.
@@ -22,6 +23,8 @@ pub(crate) struct Corpus {
     other_labels: Option<Labels>,
     /// By image; `None` for one that extraction skipped.
     places: Vec<Option<Place>>,
+    /// Where features are shuffled, the images that lend theirs.
+    lenders: Vec<Place>,
 }
 
 impl Corpus {
@@ -78,7 +81,29 @@ impl Corpus {
                 "`relcache extract` with these labels redoes those images alone"
             );
         }
-        Ok(Self { cache, other_labels, places })
+        Ok(Self { cache, other_labels, places, lenders: Vec::new() })
+    }
+
+    /// If `shuffle`, each image keeps its boxes and gets another image's features: what a head learns from those is
+    /// what it learns without any.
+    pub fn shuffled(mut self, shuffle: bool) -> Self {
+        let has_rows = |&place: &Place| {
+            let image = self.cache.peek(place);
+            image.detection_features.len() > 0
+                && (image.annotated_features.len() > 0 || !self.cache.header().layout().annotated)
+        };
+        if shuffle {
+            self.lenders = self.places.iter().flatten().copied().filter(has_rows).collect();
+        }
+        self
+    }
+
+    /// A hash of the photos and prompts behind these images' features.
+    pub fn contents_hash(&self, images: impl Iterator<Item = usize>) -> String {
+        let source =
+            |place: Place| [&self.cache.shard(place).photos[place.row as usize], &self.cache.shard(place).prompts];
+        let sources = images.filter_map(|image| self.places[image]).flat_map(source);
+        checksum(sources.map(String::as_str).collect::<String>().as_bytes())
     }
 
     pub fn cache(&self) -> &Cache {
@@ -109,7 +134,13 @@ impl Corpus {
     pub fn example(&self, image: usize) -> Result<Option<Example<'_>>> {
         let Some(place) = self.places[image] else { return Ok(None) };
         self.cache.shard(place).verify()?;
-        let (scene, image) = (self.labels().scene(image), self.cache.peek(place));
+        let (scene, mut image) = (self.labels().scene(image), self.cache.peek(place));
+        if let Some(lender) = name_hash("lender", &scene.image).checked_rem(self.lenders.len() as u64) {
+            self.cache.shard(self.lenders[lender as usize]).verify()?;
+            let Image { detection_features, annotated_features, grid, .. } =
+                self.cache.peek(self.lenders[lender as usize]);
+            image = Image { detection_features, annotated_features, grid, ..image };
+        }
         let rows = match self.cache.header().layout().annotated {
             true => image.find_rows(scene.objects.iter().map(|object| object.bbox)).expect("the join found every box"),
             false => Vec::new(),

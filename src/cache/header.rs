@@ -81,7 +81,7 @@ impl Header {
     }
 
     /// Why features made as `other` says cannot join this cache's; empty if they can.
-    pub(super) fn differences(&self, other: &Self) -> Vec<String> {
+    pub fn differences(&self, other: &Self) -> Vec<String> {
         let mut differences = self.detector.differences(&other.detector);
         if self.exif != other.exif {
             differences.push(format!("exif is {} instead of {}", json!(other.exif), json!(self.exif)));

@@ -58,15 +58,17 @@ impl Rows<'_> {
         }
     }
 
+    pub fn len(&self) -> usize {
+        let values = match self.values {
+            Values::F16(values) => values.len(),
+            Values::Int8 { steps, .. } => steps.len(),
+            Values::F32(values) => values.len(),
+        };
+        values / self.width.max(1)
+    }
+
     pub fn to_vec(self) -> Vec<f32> {
-        let mut out = vec![
-            0.0;
-            match self.values {
-                Values::F16(values) => values.len(),
-                Values::Int8 { steps, .. } => steps.len(),
-                Values::F32(values) => values.len(),
-            }
-        ];
+        let mut out = vec![0.0; self.len() * self.width];
         self.widen(0, &mut out);
         out
     }

@@ -2,6 +2,7 @@
 
 mod compute_args;
 mod dataset_args;
+mod eval;
 mod extract;
 mod figures;
 mod inspect;
@@ -9,6 +10,7 @@ mod inspect_dataset;
 mod output;
 mod score;
 mod terminal;
+mod train;
 
 use std::process::ExitCode;
 
@@ -31,6 +33,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Extract(extract::Args),
+    Train(train::Args),
+    Eval(eval::Args),
     Score(score::Args),
     Inspect(inspect::Args),
     /// Print a shell's completion script
@@ -47,6 +51,8 @@ impl Command {
     fn run(self, terminal: &Terminal) -> Result<ExitCode> {
         match self {
             Self::Extract(args) => args.run(terminal),
+            Self::Train(args) => args.run(terminal),
+            Self::Eval(args) => args.run(terminal),
             Self::Score(args) => args.run(terminal),
             Self::Inspect(args) => args.run(terminal),
             Self::Completions { shell } => {

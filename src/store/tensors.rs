@@ -40,6 +40,11 @@ impl<'a> TensorWriter<'a> {
         self.0.push((name.into(), T::DTYPE, shape.to_vec(), bytemuck::cast_slice(values)));
     }
 
+    /// Each tensor's name and bytes.
+    pub fn tensors(&self) -> Vec<(String, &[u8])> {
+        self.0.iter().map(|(name, _, _, bytes)| (name.clone(), *bytes)).collect()
+    }
+
     pub fn finish(self, about: &impl Serialize) -> Result<Vec<u8>> {
         let about = HashMap::from([(KEY.to_owned(), serde_json::to_string(about).context("writing JSON")?)]);
         let views = self.0.into_iter().map(|(name, dtype, shape, bytes)| {
@@ -80,6 +85,16 @@ impl TensorFile {
 
     pub fn bytes(&self) -> &[u8] {
         &self.map
+    }
+
+    /// Each tensor's name and bytes.
+    pub fn tensors(&self) -> Vec<(String, &[u8])> {
+        let data = &self.map[self.data_start..];
+        self.header
+            .tensors()
+            .into_iter()
+            .map(|(name, info)| (name, &data[info.data_offsets.0..info.data_offsets.1]))
+            .collect()
     }
 
     pub fn damaged(&self, cause: impl std::fmt::Display) -> Error {

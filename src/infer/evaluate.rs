@@ -1,0 +1,65 @@
+//! One task over some images of a corpus. Counters are kept, and predictions are not.
+
+use super::{Answer, Cut, Ranker};
+use crate::cache::Corpus;
+use crate::error::{Result, bail};
+use crate::metrics::{Evaluator, Rules, Seen, Summary};
+use crate::progress::Progress;
+use crate::scene::{Scene, Task, Vocabulary};
+
+/// Is shown each image's truth and prediction, both numbered in the labels' vocabulary. A name that the labels lack
+/// has a number past their end.
+pub(crate) type Observer<'a> = &'a mut dyn FnMut(&Scene, Option<&Scene>);
+
+pub(crate) struct Evaluation<'a> {
+    pub ranker: &'a Ranker<'a>,
+    pub corpus: &'a Corpus,
+    pub images: &'a [usize],
+    /// What to call the images.
+    pub split: &'a str,
+    pub rules: Rules,
+    pub seen: Option<&'a Seen>,
+}
+
+impl Evaluation<'_> {
+    pub fn run(&self, task: Task, cut: &mut Cut, observe: Observer, progress: &dyn Progress) -> Result<Summary> {
+        let (ours, theirs) = (&self.ranker.blueprint.vocabulary, self.corpus.labels().vocabulary());
+        let to_ours = Vocabulary::match_names(&theirs.classes, &ours.classes);
+        let class = |label: u32| match to_ours[label as usize] {
+            Some(label) => Ok(label),
+            None => bail!(
+                "{task} gives the head the class \"{}\", which this run was not trained with", theirs.classes[label as usize];
+                "`relcache train --init RUN` carries a run over to another vocabulary"
+            ),
+        };
+        let renumber = |ours: &[String], theirs: &[String]| -> Vec<u32> {
+            let places = Vocabulary::match_names(ours, theirs).into_iter().zip(theirs.len() as u32..);
+            places.map(|(place, past_the_end)| place.unwrap_or(past_the_end)).collect()
+        };
+        let (classes, predicates) =
+            (renumber(&ours.classes, &theirs.classes), renumber(&ours.predicates, &theirs.predicates));
+        let to_theirs = |mut scene: Scene| {
+            scene.objects.iter_mut().for_each(|object| object.label = classes[object.label as usize]);
+            scene
+                .relations
+                .iter_mut()
+                .for_each(|relation| relation.predicate = predicates[relation.predicate as usize]);
+            scene
+        };
+
+        let [mut by_head, mut by_prior] = [0, 1].map(|_| Evaluator::new(self.rules, theirs, self.seen));
+        progress.begin(&format!("{task} on {}", self.split), self.images.len() as u64, "images");
+        self.ranker.each(self.corpus, self.images, task, &class, cut, progress, &mut |truth, answer| {
+            let (head, prior) = answer.map(|Answer { head, prior }| (to_theirs(head), prior.map(to_theirs))).unzip();
+            by_head.add(truth, head.as_ref());
+            if self.ranker.with_prior {
+                by_prior.add(truth, prior.flatten().as_ref());
+            }
+            observe(truth, head.as_ref());
+            Ok(())
+        })?;
+        progress.end();
+        let summary = by_head.finish(self.split).with_task(task);
+        Ok(if self.ranker.with_prior { summary.with_baseline(&by_prior.finish(self.split)) } else { summary })
+    }
+}

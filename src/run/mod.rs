@@ -1,0 +1,102 @@
+//! A run folder: everything that evaluation and prediction need, and what training needs to go on.
+
+mod data;
+mod log;
+mod manifest;
+mod scoring;
+mod weights;
+
+use std::path::{Path, PathBuf};
+
+pub(crate) use data::open_corpus;
+pub(crate) use log::Epoch;
+pub(crate) use manifest::{CacheRecord, Manifest, Place};
+pub use scoring::EvalOptions;
+pub(crate) use weights::{read_checked, write_checked};
+
+use crate::cache::ClassLayer;
+use crate::error::{Result, bail};
+use crate::head::{Blueprint, Prior};
+use crate::store::{TensorFile, checksum};
+
+const MANIFEST: &str = "run.json";
+pub(crate) const HEAD: &str = "head.safetensors";
+pub(crate) const CHECKPOINT: &str = "checkpoint.safetensors";
+const LOG: &str = "metrics.jsonl";
+const SETTINGS: &str = "settings.toml";
+const PRIOR: &str = "prior.safetensors";
+const CLASSES: &str = "classes.safetensors";
+
+pub(crate) fn is_run(path: &Path) -> bool {
+    path.join(MANIFEST).is_file()
+}
+
+/// A run folder, opened for evaluation and prediction. It may be moved or copied to another machine.
+pub struct Run {
+    pub(crate) dir: PathBuf,
+    pub(crate) manifest: Manifest,
+    pub(crate) blueprint: Blueprint,
+}
+
+impl Run {
+    /// Opens a run, finished or not.
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
+        let dir = dir.as_ref();
+        if !is_run(dir) {
+            bail!("{} is not a run: it has no {MANIFEST}", dir.display(); "`relcache train --cache DIR --run DIR` makes one");
+        }
+        let manifest = Manifest::read(dir)?;
+        let file = |name: &str| {
+            let Some(expected) = manifest.files.get(name) else { return Ok(None) };
+            let file = TensorFile::map(&dir.join(name))?;
+            if checksum(file.bytes()) == *expected {
+                Ok(Some(file))
+            } else {
+                Err(file.damaged("it does not match its checksum"))
+            }
+        };
+        let (vocabulary, layout) = (&manifest.vocabulary, manifest.cache.header.layout());
+        let Some(prior) = file(PRIOR)? else { bail!("{} does not list {PRIOR}", dir.join(MANIFEST).display()) };
+        let blueprint = Blueprint {
+            settings: manifest.settings.clone(),
+            vocabulary: vocabulary.clone(),
+            layout,
+            class_layer: file(CLASSES)?.map(|file| ClassLayer::read(&file, layout.width)).transpose()?,
+            prior: Prior::read(&prior, vocabulary)?,
+        };
+        Ok(Self { dir: dir.to_owned(), manifest, blueprint })
+    }
+
+    /// The class names, in the order of the model's outputs.
+    pub fn classes(&self) -> &[String] {
+        &self.blueprint.vocabulary.classes
+    }
+
+    /// The predicates, in the order of the model's outputs.
+    pub fn predicates(&self) -> &[String] {
+        &self.blueprint.vocabulary.predicates
+    }
+
+    /// The epochs that are finished.
+    pub(crate) fn history(&self) -> Result<Vec<Epoch>> {
+        log::read(&self.dir)
+    }
+
+    /// Writes all that does not change during training. The manifest comes last: until then the folder is no run.
+    pub(crate) fn write(&mut self) -> Result<()> {
+        let mut files = vec![(PRIOR, self.blueprint.prior.to_bytes()?)];
+        files.extend(
+            self.blueprint.class_layer.as_ref().map(ClassLayer::to_bytes).transpose()?.map(|bytes| (CLASSES, bytes)),
+        );
+        self.manifest.files = files.iter().map(|(name, bytes)| ((*name).to_owned(), checksum(bytes))).collect();
+        let settings = toml::to_string(&self.manifest.settings).expect("settings came from TOML");
+        let note = format!("# This run's settings, for `relcache train --config`. The run itself reads {MANIFEST}.");
+        files.push((SETTINGS, format!("{note}\n{settings}").into()));
+        files.iter().try_for_each(|(name, bytes)| crate::store::write(&self.dir.join(name), bytes))?;
+        self.manifest.write(&self.dir)
+    }
+
+    pub(crate) fn write_history(&self, history: &[Epoch]) -> Result<()> {
+        log::write(&self.dir, history)
+    }
+}

@@ -1,0 +1,123 @@
+//! Loading a run's trained head, and scoring it.
+
+use std::path::PathBuf;
+
+use serde::de::IgnoredAny;
+
+use super::{HEAD, Run, read_checked};
+use crate::cache::Corpus;
+use crate::device::{Compute, Device, guard};
+use crate::error::{ErrorKind, Result, bail};
+use crate::head::Model;
+use crate::infer::{Cut, Evaluation, Ranker};
+use crate::metrics::{Protocol, Rules, Seen, Summary};
+use crate::progress::Progress;
+use crate::scene::{Scene, TEST, TRAIN, Task};
+
+/// What [`Run::evaluate`] scores, and how.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct EvalOptions {
+    /// The cache, if it is not where the run was trained from.
+    pub cache: Option<PathBuf>,
+    /// A dataset, or a cache, whose labels to score against in place of the run's.
+    pub labels: Option<PathBuf>,
+    /// `test` by default. Where the dataset has no `val`, that names the share of train that the run held out.
+    pub split: String,
+    /// Empty for each of predcls, sgcls and sgdet that the cache can serve.
+    pub tasks: Vec<Task>,
+    /// Which figures to compute.
+    pub protocol: Protocol,
+    /// Predicates a pair, for [`Protocol::Vrd`] alone.
+    pub k: Option<usize>,
+    /// Divides each predicate's probability by its count to this power. `None` is the run's setting.
+    pub logit_adjustment: Option<f64>,
+    /// The device and its budget.
+    pub compute: Compute,
+}
+
+impl Default for EvalOptions {
+    fn default() -> Self {
+        Self {
+            cache: None,
+            labels: None,
+            split: TEST.into(),
+            tasks: Vec::new(),
+            protocol: Protocol::Vg,
+            k: None,
+            logit_adjustment: None,
+            compute: Compute::default(),
+        }
+    }
+}
+
+impl Run {
+    /// The best epoch's weights, on the device.
+    pub(crate) fn model(&self, device: &Device) -> Result<Model> {
+        let path = self.dir.join(HEAD);
+        if !path.exists() {
+            bail!("{} has no {HEAD} yet: no epoch has finished", self.dir.display(); "`relcache train --resume` goes on with it");
+        }
+        let (file, IgnoredAny) = read_checked(&path)?;
+        guard(|| {
+            let model = Model::new(&self.blueprint, device.torch, false)?;
+            model.parameters.read("", &file, &model.parameters.weights)?;
+            Ok(model)
+        })
+    }
+
+    /// The power that was asked for, or the run's own.
+    pub(crate) fn logit_adjustment(&self, asked: Option<f64>) -> Result<f64> {
+        match asked.unwrap_or(self.blueprint.settings.ranking.logit_adjustment) {
+            power @ 0.0..=4.0 => Ok(power),
+            power => bail!("the logit adjustment is {power}, expected 0 to 4"),
+        }
+    }
+
+    /// Scores the run's best weights: one summary a task, with the frequency prior's figures as its baseline.
+    pub fn evaluate(&self, options: &EvalOptions, progress: &dyn Progress) -> Result<Vec<Summary>> {
+        let corpus = self.corpus(options.cache.as_deref(), options.labels.as_deref(), progress)?;
+        self.evaluate_on(&corpus, options, &Device::open(options.compute, progress)?, &mut |_, _, _| {}, progress)
+    }
+
+    /// `observe` is shown each image's truth and prediction, both numbered in the labels' vocabulary.
+    pub(crate) fn evaluate_on(
+        &self,
+        corpus: &Corpus,
+        options: &EvalOptions,
+        device: &Device,
+        observe: &mut dyn FnMut(Task, &Scene, Option<&Scene>),
+        progress: &dyn Progress,
+    ) -> Result<Vec<Summary>> {
+        let (blueprint, rules) = (&self.blueprint, Rules::new(options.protocol, options.k)?);
+        let logit_adjustment = self.logit_adjustment(options.logit_adjustment)?;
+        let asked: indexmap::IndexSet<Task> = options.tasks.iter().copied().collect();
+        let tasks = if asked.is_empty() { blueprint.tasks() } else { Vec::from_iter(asked) };
+        tasks.iter().try_for_each(|&task| blueprint.check_serves(task))?;
+        let images = self.images_of(corpus, &options.split, options.labels.is_none())?;
+        corpus.verify(images.iter().copied(), progress)?;
+        let (labels, mut seen) = (corpus.labels(), Seen::default());
+        let trained_on = labels.images_of(TRAIN);
+        trained_on.iter().for_each(|&image| seen.add(&labels.scene(image)));
+
+        let mut cut = Cut::first(blueprint, device, 0);
+        let outcome = self.model(device).and_then(|model| {
+            let per_pair = rules.predicates_per_pair();
+            let ranker =
+                Ranker { with_prior: true, logit_adjustment, per_pair, ..Ranker::new(blueprint, &model, device.torch) };
+            let seen = (!trained_on.is_empty()).then_some(&seen);
+            let evaluation =
+                Evaluation { ranker: &ranker, corpus, images: &images, split: &options.split, rules, seen };
+            let run = |&task: &Task| {
+                evaluation.run(task, &mut cut, &mut |truth, found| observe(task, truth, found), progress)
+            };
+            tasks.iter().map(run).collect()
+        });
+        outcome.map_err(|error| match error.kind() {
+            ErrorKind::OutOfMemory => device.too_small("this run's head", |host| {
+                Ranker::new(blueprint, &self.model(host)?, host.torch).trial(corpus, &images, &tasks, cut.smallest())
+            }),
+            _ => error,
+        })
+    }
+}

@@ -1,0 +1,132 @@
+//! A run's settings. `configs/default.toml` holds each one's default and meaning.
+
+mod resolve;
+
+use indexmap::IndexMap;
+pub(crate) use resolve::Layers;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Settings {
+    pub seed: u32,
+    pub epochs: usize,
+    pub batch_size: usize,
+    pub head: Head,
+    pub sampling: Sampling,
+    pub loss: Loss,
+    pub optimizer: Optimizer,
+    pub validation: Validation,
+    pub ranking: Ranking,
+    pub diagnostics: Diagnostics,
+    pub run: Running,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum HeadKind {
+    Default,
+    Reldn,
+    Frequency,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Head {
+    pub kind: HeadKind,
+    pub width: usize,
+    pub dropout: f64,
+    pub spatial: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Sampling {
+    pub positives: usize,
+    pub negatives: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Loss {
+    pub accuracy: f64,
+    pub contrastive: [f64; 3],
+    pub margin: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum OptimizerKind {
+    Adamw,
+    Sgd,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Optimizer {
+    pub kind: OptimizerKind,
+    pub learning_rate: f64,
+    pub weight_decay: f64,
+    pub warmup: f64,
+    pub clip: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Validation {
+    pub share: f64,
+    pub metric: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Ranking {
+    pub logit_adjustment: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Diagnostics {
+    pub shuffle_features: bool,
+}
+
+/// How a run is carried out, as against what it computes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Running {
+    pub checkpoint_seconds: f64,
+    pub piece_pairs: usize,
+    pub mixed_precision: bool,
+}
+
+impl Settings {
+    /// Every value under its dotted key, in the order of `configs/default.toml`.
+    pub fn flat(&self) -> IndexMap<String, toml::Value> {
+        resolve::flatten(toml::Table::try_from(self).expect("settings came from TOML"))
+    }
+
+    /// How `other` differs in what it computes, a phrase a key: `epochs is 20 instead of 10`.
+    pub fn differences(&self, other: &Self) -> Vec<String> {
+        let pairs = self.flat().into_iter().zip(other.flat().into_values());
+        let differing = pairs.filter(|((key, ours), theirs)| ours != theirs && !key.starts_with("run."));
+        differing.map(|((key, ours), theirs)| format!("{key} is {theirs} instead of {ours}")).collect()
+    }
+
+    /// The first key whose value makes no sense, and what was expected.
+    fn out_of_range(&self) -> Option<(&'static str, &'static str)> {
+        let size = |key, value: f64| (key, value.is_finite() && value >= 0.0, "a number from 0 up");
+        let share = |key, value: f64| (key, (0.0..1.0).contains(&value), "a number from 0 to below 1");
+        let metric = self.validation.metric.split_once('@').is_some_and(|(name, depth)| {
+            ["R", "mR", "ngR", "ngmR", "F1"].contains(&name) && ["20", "50", "100"].contains(&depth)
+        });
+        let checks = [
+            ("epochs", (1..=1_000_000).contains(&self.epochs), "1 to 1,000,000"),
+            ("batch_size", self.batch_size >= 1, "1 or more"),
+            ("head.width", (2..=8192).contains(&self.head.width), "2 to 8,192"),
+            share("head.dropout", self.head.dropout),
+            size("loss.accuracy", self.loss.accuracy),
+            ("loss.contrastive", self.loss.contrastive.iter().all(|&w| size("", w).1), "three numbers from 0 up"),
+            size("loss.margin", self.loss.margin),
+            size("optimizer.learning_rate", self.optimizer.learning_rate),
+            size("optimizer.weight_decay", self.optimizer.weight_decay),
+            share("optimizer.warmup", self.optimizer.warmup),
+            size("optimizer.clip", self.optimizer.clip),
+            share("validation.share", self.validation.share),
+            ("validation.metric", metric, "R, mR, ngR, ngmR or F1, then @20, @50 or @100"),
+            ("ranking.logit_adjustment", (0.0..=4.0).contains(&self.ranking.logit_adjustment), "0 to 4"),
+            size("run.checkpoint_seconds", self.run.checkpoint_seconds),
+        ];
+        checks.into_iter().find(|(_, fine, _)| !fine).map(|(key, _, expected)| (key, expected))
+    }
+}

@@ -1,0 +1,59 @@
+//! The checkpoint: weights, optimiser and position. The schedule, the order of the data and every random choice
+//! follow from the step's number, so that number is all their state.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::optimizer::Optimizer;
+use crate::device::download;
+use crate::error::{Result, bail};
+use crate::head::{LOSS_PARTS, Parameters};
+use crate::run::{CHECKPOINT, Epoch, HEAD, read_checked, write_checked};
+use crate::store::TensorWriter;
+
+const WEIGHTS: &str = "weights.";
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct State {
+    /// Steps done.
+    pub step: usize,
+    /// The epochs that are trained and validated.
+    pub history: Vec<Epoch>,
+    /// Sums over the steps of the epoch in hand.
+    pub loss_parts: [f64; LOSS_PARTS.len()],
+    pub waiting_seconds: f64,
+    pub computing_seconds: f64,
+}
+
+impl State {
+    pub fn save(&self, run: &Path, parameters: &Parameters, optimizer: &Optimizer) -> Result<()> {
+        let moments = optimizer.moments.iter().map(|(name, moment)| (*name, download::<f32>(moment)));
+        let buffers: Vec<_> = std::iter::once((WEIGHTS, parameters.to_host())).chain(moments).collect();
+        if !buffers.iter().all(|(_, values)| values.iter().all(|value| value.is_finite())) {
+            bail!("the weights are not finite after step {}", self.step; "{}", super::NOT_FINITE);
+        }
+        let mut file = TensorWriter::default();
+        buffers.iter().for_each(|(prefix, values)| parameters.write(prefix, values, &mut file));
+        write_checked(&run.join(CHECKPOINT), file, self)
+    }
+
+    /// Reads the checkpoint, if there is one, into the tensors that exist already.
+    pub fn load(run: &Path, parameters: &Parameters, optimizer: &Optimizer) -> Result<Option<Self>> {
+        let path = run.join(CHECKPOINT);
+        if !path.exists() {
+            return Ok(None);
+        }
+        let (file, state) = read_checked(&path)?;
+        parameters.read(WEIGHTS, &file, &parameters.weights)?;
+        optimizer.moments.iter().try_for_each(|(prefix, moment)| parameters.read(prefix, &file, moment))?;
+        Ok(Some(state))
+    }
+}
+
+/// Writes the weights that `eval` and `predict` use.
+pub(super) fn save_head(run: &Path, parameters: &Parameters, epoch: usize) -> Result<()> {
+    let (weights, mut file) = (parameters.to_host(), TensorWriter::default());
+    parameters.write("", &weights, &mut file);
+    write_checked(&run.join(HEAD), file, &serde_json::json!({ "epoch": epoch }))
+}
