@@ -12,9 +12,9 @@ use crate::error::Result;
 pub(super) struct Target {
     pub device: tch::Device,
     pub kind: Kind,
-    /// Whether to call oneDNN with weights packed ahead. Plain libtorch packs them again for every product.
-    pub packed: bool,
-    /// Whether packed linear layers multiply in 8 bits.
+    /// Whether to call oneDNN directly, which lets weights be packed ahead and operators be fused.
+    pub onednn: bool,
+    /// Whether oneDNN's linear layers multiply in 8 bits.
     pub int8: bool,
 }
 
@@ -23,13 +23,13 @@ impl Target {
         Self {
             device: device.torch,
             kind: if device.fast_in_half() { Kind::Half } else { Kind::Float },
-            packed: device.torch == tch::Device::Cpu && cfg!(target_arch = "x86_64") && tch::utils::has_mkldnn(),
+            onednn: device.torch == tch::Device::Cpu && cfg!(target_arch = "x86_64") && tch::utils::has_mkldnn(),
             int8: false,
         }
     }
 
     pub fn plain(device: tch::Device) -> Self {
-        Self { device, kind: Kind::Float, packed: false, int8: false }
+        Self { device, kind: Kind::Float, onednn: false, int8: false }
     }
 
     pub fn place(&self, tensor: &Tensor) -> Tensor {
@@ -57,11 +57,11 @@ impl Affine {
     }
 
     pub fn on(self, target: Target) -> Result<Linear> {
-        if target.packed && target.int8 {
+        if target.onednn && target.int8 {
             return Ok(Linear::Int8(Int8Linear::new(self)?));
         }
         let (weight, bias) = (target.place(&self.weight), target.place(&self.bias));
-        if !target.packed {
+        if !target.onednn {
             return Ok(Linear::Plain { weight, bias });
         }
         let typical_rows = Argument::Int(577);

@@ -4,6 +4,7 @@
 mod conv;
 mod resnet;
 mod transformer;
+mod winograd;
 
 use std::collections::BTreeMap;
 
