@@ -1,5 +1,6 @@
 //! The command line: the only module that prints. It is no part of the library's API.
 
+mod compare;
 mod compute_args;
 mod dataset_args;
 mod eval;
@@ -8,6 +9,8 @@ mod figures;
 mod inspect;
 mod inspect_dataset;
 mod output;
+mod report;
+mod runs;
 mod score;
 mod terminal;
 mod train;
@@ -36,6 +39,8 @@ enum Command {
     Train(train::Args),
     Eval(eval::Args),
     Score(score::Args),
+    Compare(compare::Args),
+    Report(report::Args),
     Inspect(inspect::Args),
     /// Print a shell's completion script
     #[command(
@@ -54,6 +59,8 @@ impl Command {
             Self::Train(args) => args.run(terminal),
             Self::Eval(args) => args.run(terminal),
             Self::Score(args) => args.run(terminal),
+            Self::Compare(args) => args.run(terminal),
+            Self::Report(args) => args.run(terminal),
             Self::Inspect(args) => args.run(terminal),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

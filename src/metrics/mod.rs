@@ -4,6 +4,7 @@ mod bootstrap;
 mod detections;
 mod diagnosis;
 mod evaluator;
+mod image_names;
 mod matching;
 mod pairing;
 mod precision;
@@ -15,6 +16,7 @@ mod tests;
 
 pub(crate) use diagnosis::{Confusion, Confusions, Diagnosis, Outcome};
 pub(crate) use evaluator::{Evaluator, Seen};
+pub(crate) use image_names::match_images;
 pub(crate) use pairing::{pair_images, renumber};
 pub use rules::Protocol;
 pub(crate) use rules::Rules;

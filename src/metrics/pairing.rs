@@ -1,12 +1,11 @@
 //! Joining another program's predictions to the truth: images, classes and predicates all go by name.
 
-use std::collections::{HashMap, HashSet};
-use std::path::Path;
+use std::collections::HashSet;
 
 use rayon::prelude::*;
 
+use super::image_names::match_images;
 use crate::error::{Result, bail};
-use crate::photo;
 use crate::progress::Progress;
 use crate::scene::{Scene, Vocabulary};
 use crate::text::{count, few, grouped};
@@ -64,7 +63,9 @@ pub(crate) fn pair_images<'a>(
     progress: &dyn Progress,
 ) -> Result<Vec<(&'a Scene, Option<&'a Scene>)>> {
     let (mut pairs, mut elsewhere) = (Vec::new(), Vec::new());
-    let matches = match_images(truths, predictions);
+    let [true_names, predicted_names] =
+        [truths, predictions].map(|scenes| scenes.iter().map(|scene| scene.image.as_str()).collect::<Vec<_>>());
+    let matches = match_images(&true_names, &predicted_names);
     for (truth, predicted) in truths.iter().zip(matches.iter().map(|index| index.map(|index| &predictions[index]))) {
         if truth.split == split {
             pairs.push((truth, predicted));
@@ -120,73 +121,4 @@ fn warn_of_sizes<'a>(pairs: impl Iterator<Item = (&'a Scene, &'a Scene)>, progre
 
 fn names<'a>(scenes: impl Iterator<Item = &'a Scene>) -> String {
     few(scenes.map(|scene| &scene.image), SHOWN)
-}
-
-/// For each true image, the index of its prediction. Ever less of a name has to agree, but what does agree must
-/// belong to one true image and to one prediction that is still free.
-fn match_images(truths: &[Scene], predictions: &[Scene]) -> Vec<Option<usize>> {
-    let keys: [fn(&str) -> &str; 4] = [|name| name, |name| tail(name, 2), |name| tail(name, 1), stem];
-    let mut matches = vec![None; truths.len()];
-    let mut free = vec![true; predictions.len()];
-    for key in keys {
-        let wanting = only_holders(predictions.iter().enumerate().filter(|&(index, _)| free[index]), key);
-        if wanting.is_empty() {
-            break;
-        }
-        for (name, truth) in only_holders(truths.iter().enumerate(), key) {
-            if let (Some(truth), Some(&Some(predicted))) = (truth, wanting.get(name))
-                && matches[truth].is_none()
-            {
-                (matches[truth], free[predicted]) = (Some(predicted), false);
-            }
-        }
-    }
-    matches
-}
-
-/// Each key's scene, or None where several share it.
-fn only_holders<'a>(
-    scenes: impl Iterator<Item = (usize, &'a Scene)>,
-    key: fn(&str) -> &str,
-) -> HashMap<&'a str, Option<usize>> {
-    let mut holders = HashMap::new();
-    for (index, scene) in scenes {
-        holders.entry(key(&scene.image)).and_modify(|holder| *holder = None).or_insert(Some(index));
-    }
-    holders
-}
-
-/// The last `parts` parts of a path from any system.
-fn tail(name: &str, parts: usize) -> &str {
-    name.rmatch_indices(['/', '\\']).nth(parts - 1).map_or(name, |(at, _)| &name[at + 1..])
-}
-
-fn stem(name: &str) -> &str {
-    let name = tail(name, 1);
-    name.rsplit_once('.').filter(|_| photo::is_named_like_one(Path::new(name))).map_or(name, |(stem, _)| stem)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn matched(truths: &[&str], predictions: &[&str]) -> Vec<Option<usize>> {
-        let scenes = |names: &[&str]| -> Vec<Scene> {
-            names.iter().map(|&name| Scene { image: name.into(), ..Default::default() }).collect()
-        };
-        match_images(&scenes(truths), &scenes(predictions))
-    }
-
-    #[test]
-    fn a_whole_name_wins_and_a_file_name_will_do() {
-        assert_eq!(matched(&["a.jpg", "x/b.jpg"], &["y/a.jpg", "a.jpg", r"C:\b.jpg"]), [Some(1), Some(2)]);
-        assert_eq!(matched(&["a.jpg", "7", "v1.2"], &["photos/a.gif", "7.jpg", "v1.3"]), [Some(0), Some(1), None]);
-    }
-
-    #[test]
-    fn a_shared_file_name_needs_its_folder() {
-        assert_eq!(matched(&["train/1.jpg", "test/1.jpg"], &["1.jpg"]), [None, None]);
-        assert_eq!(matched(&["train/1.jpg", "test/1.jpg"], &["/data/test/1.jpg"]), [None, Some(0)]);
-        assert_eq!(matched(&["1.jpg"], &["a/1.jpg", "b/1.jpg"]), [None]);
-    }
 }

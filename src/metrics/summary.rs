@@ -73,6 +73,12 @@ impl Summary {
         (&self.about.headline, self.figures[&self.about.headline])
     }
 
+    /// Whether both follow the same rules on the same images, with the same true predicates.
+    pub(crate) fn is_paired_with(&self, other: &Self) -> bool {
+        let (ours, theirs) = (self.by_image.iter().map(|image| image.0), other.by_image.iter().map(|image| image.0));
+        (self.about.protocol, self.about.k) == (other.about.protocol, other.about.k) && ours.eq(theirs)
+    }
+
     /// Names the task. Only `sgdet` detects, so the others lose their AP50.
     pub(crate) fn with_task(mut self, task: Task) -> Self {
         self.about.task = Some(task);
@@ -108,10 +114,9 @@ pub(crate) struct Difference {
     pub interval: [f64; 2],
 }
 
-/// `a` minus `b`. None unless both follow the same rules on the same two or more images, with the same true triplets.
+/// `a` minus `b`. None unless they are paired, on two images or more.
 pub(crate) fn paired_difference(a: &Summary, b: &Summary) -> Option<Difference> {
-    let rules = |summary: &Summary| (summary.about.protocol, summary.about.k);
-    if rules(a) != rules(b) || !a.by_image.iter().map(|image| image.0).eq(b.by_image.iter().map(|image| image.0)) {
+    if !a.is_paired_with(b) {
         return None;
     }
     let gains: Vec<Share> = (a.by_image.iter().zip(&b.by_image))

@@ -4,13 +4,13 @@ use indexmap::{IndexMap, IndexSet};
 
 use crate::metrics::Summary;
 
-/// A run's settings as text, under dotted keys such as `train.epochs`.
-pub(crate) type Settings = IndexMap<String, String>;
+/// A run's settings, under dotted keys such as `head.width`.
+pub(crate) type Settings = IndexMap<String, toml::Value>;
 
 /// The settings on which the runs do not all agree, with each run's value.
-pub(crate) fn differing<'a>(runs: &[&'a Settings]) -> Vec<(&'a str, Vec<Option<&'a str>>)> {
+pub(crate) fn differing<'a>(runs: &[&'a Settings]) -> IndexMap<&'a str, Vec<Option<&'a toml::Value>>> {
     let keys: IndexSet<&str> = runs.iter().flat_map(|settings| settings.keys()).map(String::as_str).collect();
-    let values = |key: &str| runs.iter().map(|settings| settings.get(key).map(String::as_str)).collect::<Vec<_>>();
+    let values = |key: &str| runs.iter().map(|settings| settings.get(key)).collect::<Vec<_>>();
     let rows = keys.into_iter().map(|key| (key, values(key)));
     rows.filter(|(_, values)| values.iter().any(|value| *value != values[0])).collect()
 }

@@ -1,6 +1,7 @@
 //! The real program, run as users run it.
 
 mod datasets;
+mod reports;
 mod score;
 mod support;
 mod tiny_detector;

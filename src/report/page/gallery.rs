@@ -66,11 +66,11 @@ impl Gallery {
         }
     }
 
-    /// The best recalled first. An image for which `photo` gives none is left out.
-    pub fn cards(self, mut photo: impl FnMut(&str) -> Option<RgbImage>) -> Result<Vec<Card>> {
+    /// The best recalled first. `photo` is given an image's name and size; an image for which it has none is left out.
+    pub fn cards(self, mut photo: impl FnMut(&str, Option<[u32; 2]>) -> Option<RgbImage>) -> Result<Vec<Card>> {
         let mut picks: Vec<Pick> = self.0.into_values().collect();
         picks.sort_by(|a, b| (b.found * a.relations).cmp(&(a.found * b.relations)));
-        picks.into_iter().filter_map(|pick| photo(&pick.image).map(|photo| pick.card(photo))).collect()
+        picks.into_iter().filter_map(|pick| photo(&pick.image, pick.size).map(|photo| pick.card(photo))).collect()
     }
 }
 

@@ -37,7 +37,7 @@ pub(crate) struct RunReport {
 
 pub(crate) struct Epoch {
     pub number: usize,
-    pub loss: Option<f64>,
+    pub loss: f64,
     /// Recalls on the validation split, by name.
     pub validation: IndexMap<String, f64>,
     pub peak_memory_bytes: u64,
@@ -46,9 +46,9 @@ pub(crate) struct Epoch {
 
 pub(crate) fn render(runs: &[RunReport]) -> Result<String> {
     let settings: Vec<&Settings> = runs.iter().map(|run| &run.settings).collect();
-    let differing = comparison::differing(&settings)
-        .into_iter()
-        .map(|(key, values)| context! { key, values => Value::from_iter(values) });
+    let differing = comparison::differing(&settings).into_iter().map(|(key, values)| {
+        context! { key, values => values.into_iter().map(|value| value.map(ToString::to_string)).collect::<Value>() }
+    });
     let page = context! {
         version => env!("CARGO_PKG_VERSION"),
         style => Value::from_safe_string(include_str!("style.css").into()),
@@ -104,9 +104,9 @@ fn training_charts(runs: &[RunReport]) -> Result<Vec<Value>> {
         Ok(())
     };
     let epochs = || runs.iter().flat_map(|run| &run.epochs);
-    add("Training loss", &|epoch| epoch.loss, &|_| None)?;
+    add("Training loss", &|epoch| Some(epoch.loss), &|_| None)?;
     for name in epochs().flat_map(|epoch| epoch.validation.keys()).collect::<IndexSet<_>>() {
-        add(&format!("Validation {name}, %"), &|epoch| Some(100.0 * epoch.validation.get(name)?), &|_| None)?;
+        add(&format!("Val {name}, %"), &|epoch| Some(100.0 * epoch.validation.get(name)?), &|_| None)?;
     }
     let budget = if epochs().any(|epoch| epoch.budget_bytes.is_some()) { " (budget dashed)" } else { "" };
     let peak = |epoch: &Epoch| Some(epoch.peak_memory_bytes as f64 / MIB);
@@ -124,6 +124,6 @@ fn details(index: usize, run: &RunReport) -> Result<Value> {
         predicates => first.map(|summary| predicates::recall(run, summary)).transpose()?,
         confusions => first.map(|summary| predicates::confusions(run, summary)),
         gallery => run.gallery.iter().map(|card| &card.0).collect::<Value>(),
-        settings => run.settings.iter().map(|(key, value)| context! { key, value }).collect::<Value>(),
+        settings => run.settings.iter().map(|(key, value)| context! { key, value => value.to_string() }).collect::<Value>(),
     })
 }

@@ -33,19 +33,19 @@ fn run(setting: &str) -> RunReport {
     }
     let epoch = |number, loss| Epoch {
         number,
-        loss: Some(loss),
+        loss,
         validation: [("R@50".to_owned(), 0.5)].into(),
         peak_memory_bytes: 1 << 20,
         budget_bytes: Some(1 << 30),
     };
     RunReport {
         name: format!("run {HOSTILE}"),
-        settings: [("same", "1"), (HOSTILE, setting)].map(|(key, value)| (key.to_owned(), value.to_owned())).into(),
+        settings: [("same", "1"), (HOSTILE, setting)].map(|(key, value)| (key.to_owned(), value.into())).into(),
         epochs: vec![epoch(1, 2.0), epoch(2, f64::NAN)],
         summaries: vec![evaluator.finish(HOSTILE).with_task(Task::Predcls)],
         training_counts: [(vocabulary.predicates[0].clone(), 1234)].into(),
         confusions: confusions.commonest(10, &vocabulary),
-        gallery: gallery.cards(|_| Some(RgbImage::new(40, 20))).unwrap(),
+        gallery: gallery.cards(|_, _| Some(RgbImage::new(40, 20))).unwrap(),
         caveats: vec![HOSTILE.to_owned()],
     }
 }
@@ -63,7 +63,7 @@ fn every_name_stays_text() {
 #[test]
 fn the_page_has_every_part_and_fetches_nothing() {
     let page = render(&[run("1"), run("2")]).unwrap();
-    for part in ["Settings that differ", "Training loss", "Validation R@50", "budget", "1,234", "said “predicate0"] {
+    for part in ["Settings that differ", "Training loss", "Val R@50", "budget", "1,234", "said “predicate0"] {
         assert!(page.contains(part), "{part}");
     }
     assert_eq!(page.matches("src=").count(), 2 * 12);

@@ -1,0 +1,193 @@
+//! `relcache report`: one page about one or more runs.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use image::RgbImage;
+
+use super::output;
+use super::runs::{self, RunsArgs, Scored};
+use super::terminal::Terminal;
+use crate::cache::Corpus;
+use crate::dataset::{self, ReadOptions};
+use crate::device::Device;
+use crate::error::{Context, Result, bail};
+use crate::metrics::{Confusion, Confusions, Diagnosis, Rules, match_images};
+use crate::photo;
+use crate::progress::Progress;
+use crate::report::page::{self, Card, Gallery, RunReport};
+use crate::run::{Epoch, EvalOptions, Run};
+use crate::scene::{Scene, TRAIN, Task};
+
+const FILE_NAME: &str = "report.html";
+const CONFUSIONS: usize = 10;
+const CHARTED: [&str; 2] = ["R@50", "mR@50"];
+
+/// Write one HTML page of figures, curves, confusions, and hits and misses on photos
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:
+  relcache report runs/first
+  relcache report runs/first runs/balanced --task sgdet --images photos --out report.html",
+    mut_arg("per_predicate", |always_shown| always_shown.hide(true))
+)]
+pub(super) struct Args {
+    /// The runs to show
+    #[arg(value_name = "RUN", required = true)]
+    runs: Vec<PathBuf>,
+    /// The page to write [default: RUN/report.html, or report.html for several runs]
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// A folder that holds the photos, if they are not where they were extracted from. May be repeated
+    #[arg(long, value_name = "DIR")]
+    images: Vec<PathBuf>,
+    #[command(flatten)]
+    scoring: RunsArgs,
+}
+
+impl Args {
+    pub fn run(self, terminal: &Terminal) -> Result<ExitCode> {
+        let out = match (self.out, &self.runs[..]) {
+            (Some(out), _) => out,
+            (None, [run]) => run.join(FILE_NAME),
+            (None, _) => FILE_NAME.into(),
+        };
+        write(&self.runs, &self.scoring.options()?, &self.images, &out, terminal)?;
+        output::line(output::printable(&out.display().to_string()))?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// Scores the runs and writes their page. `images` may be empty.
+pub(super) fn write(
+    dirs: &[PathBuf],
+    options: &EvalOptions,
+    images: &[PathBuf],
+    out: &Path,
+    progress: &dyn Progress,
+) -> Result<()> {
+    if let Some(folder) = images.iter().find(|folder| !folder.is_dir()) {
+        bail!("--images {}: there is no such folder", folder.display());
+    }
+    let opened = runs::open(dirs, options, progress)?;
+    if let Some(folder) = out.parent() {
+        fs::create_dir_all(folder).at(folder)?;
+    }
+    let device = Device::open(options.compute, progress)?;
+    let studies = opened.iter().map(|(run, corpus)| Study::new(run, corpus, options, images, &device, progress));
+    let studies = studies.collect::<Result<Vec<Study>>>()?;
+    let caveats: Vec<_> = studies.iter().map(|study| study.scored.caveats(&studies[0].scored)).collect();
+    let reports: Vec<RunReport> = studies.into_iter().zip(caveats).map(|(study, c)| study.into_report(c)).collect();
+    fs::write(out, page::render(&reports)?).at(out).map_err(|error| error.with_help("name another file with --out"))
+}
+
+/// A run's figures, and a closer look at its first task.
+struct Study {
+    scored: Scored,
+    training_counts: HashMap<String, usize>,
+    confusions: Vec<Confusion>,
+    gallery: Vec<Card>,
+}
+
+impl Study {
+    fn new(
+        run: &Run,
+        corpus: &Corpus,
+        options: &EvalOptions,
+        images: &[PathBuf],
+        device: &Device,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let (rules, photos) = (Rules::new(options.protocol, options.k)?, find_photos(corpus, images, progress)?);
+        // Evaluation numbers the names that only the run knows past the end of the labels' own.
+        let mut names = corpus.labels().vocabulary().clone();
+        names.classes.extend_from_slice(run.classes());
+        names.predicates.extend_from_slice(run.predicates());
+
+        let (mut confusions, mut gallery, mut first_task) = (Confusions::default(), Gallery::default(), None);
+        let mut observe = |task: Task, truth: &Scene, predicted: Option<&Scene>| {
+            if let Some(predicted) = predicted.filter(|_| *first_task.get_or_insert(task) == task) {
+                let diagnosis = Diagnosis::new(truth, predicted, rules);
+                confusions.add(truth, &diagnosis);
+                if photos.contains_key(&truth.image) {
+                    gallery.add(truth, predicted, &diagnosis, &names);
+                }
+            }
+        };
+        let scored = Scored::new(run, corpus, options, device, &mut observe, progress)?;
+        let photo = |image: &str, size| {
+            let photo = open_photo(&photos[image], size, corpus);
+            photo.inspect_err(|error| progress.warn(&format!("left out of the gallery: {error}"))).ok()
+        };
+        Ok(Self {
+            scored,
+            training_counts: training_counts(corpus),
+            confusions: confusions.commonest(CONFUSIONS, &names),
+            gallery: gallery.cards(photo)?,
+        })
+    }
+
+    fn into_report(self, caveats: Vec<String>) -> RunReport {
+        let Self { scored: Scored { name, settings, history, summaries, .. }, training_counts, confusions, gallery } =
+            self;
+        let epochs = history.iter().map(charted).collect();
+        RunReport { name, settings, epochs, summaries, training_counts, confusions, gallery, caveats }
+    }
+}
+
+fn charted(epoch: &Epoch) -> page::Epoch {
+    let recalls = CHARTED.iter().flat_map(|name| {
+        let tasks = epoch.validation.iter();
+        tasks.filter_map(move |(task, figures)| Some((format!("{task} {name}"), *figures.get(*name)?)))
+    });
+    page::Epoch {
+        number: epoch.epoch,
+        loss: epoch.loss,
+        validation: recalls.collect(),
+        peak_memory_bytes: epoch.peak_memory_bytes,
+        budget_bytes: epoch.memory_budget_bytes,
+    }
+}
+
+fn training_counts(corpus: &Corpus) -> HashMap<String, usize> {
+    let labels = corpus.labels();
+    let mut counts = vec![0; labels.vocabulary().predicates.len()];
+    for relation in labels.images_of(TRAIN).into_iter().flat_map(|image| labels.scene(image).relations) {
+        counts[relation.predicate as usize] += 1;
+    }
+    labels.vocabulary().predicates.iter().cloned().zip(counts).collect()
+}
+
+/// Each image's photo: below the given folders, or without any, where `extract` found it.
+fn find_photos(corpus: &Corpus, folders: &[PathBuf], progress: &dyn Progress) -> Result<HashMap<String, PathBuf>> {
+    let names = corpus.labels().names();
+    let photos: HashMap<String, PathBuf> = if folders.is_empty() {
+        extracted_photos(corpus).unwrap_or_default()
+    } else {
+        let files = photo::list(folders)?;
+        let paths: Vec<&str> = files.iter().map(|file| file.to_str().unwrap_or_default()).collect();
+        let matches = match_images(&names.iter().map(String::as_str).collect::<Vec<_>>(), &paths);
+        names.iter().zip(matches).filter_map(|(name, file)| Some((name.clone(), files[file?].clone()))).collect()
+    };
+    if photos.is_empty() {
+        progress.note("found no photos, so the page has no gallery; --images names their folder");
+    }
+    Ok(photos)
+}
+
+/// None if the dataset is gone, as it may be: a cache does without it.
+fn extracted_photos(corpus: &Corpus) -> Option<HashMap<String, PathBuf>> {
+    let source = corpus.cache().source()?;
+    let options = ReadOptions { images: source.images.iter().map(PathBuf::from).collect(), ..Default::default() };
+    let mut dataset = dataset::read(Path::new(&source.dataset), &options, &()).ok()?;
+    let photos = dataset.find_photos(&()).ok()?;
+    Some(dataset.scenes.into_iter().zip(photos).filter_map(|(scene, photo)| Some((scene.image, photo?))).collect())
+}
+
+fn open_photo(path: &Path, size: Option<[u32; 2]>, corpus: &Corpus) -> Result<RgbImage> {
+    let photo = photo::decode(&fs::read(path).at(path)?, corpus.cache().header().exif).at(path)?;
+    size.map_or(Ok(()), |size| photo::check_size(size, photo.dimensions().into())).at(path)?;
+    Ok(photo)
+}
