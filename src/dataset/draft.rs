@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::format::Layout;
 use super::json::Whole;
-use super::names::Names;
+use super::names::{Names, likeness};
 use super::problems::{Place, Problem, ProblemKind};
 use super::splits::{self, Named};
 use super::{Dataset, Format, ReadOptions, cut};
@@ -142,7 +142,7 @@ impl<'a> Draft<'a> {
         for names in [&self.vocabulary.classes, &self.vocabulary.predicates] {
             let mut seen = HashMap::new();
             for name in names {
-                similar.extend(seen.insert(name.to_lowercase(), name).map(|other| format!("{other:?} and {name:?}")));
+                similar.extend(seen.insert(likeness(name), name).map(|other| format!("{other:?} and {name:?}")));
             }
         }
         for detail in similar {

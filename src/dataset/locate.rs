@@ -1,10 +1,11 @@
 //! Finding each scene's photo, and checking it against the annotations.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use icu_normalizer::ComposingNormalizer;
 use indexmap::IndexSet;
 use rayon::prelude::*;
 
@@ -31,13 +32,18 @@ fn split_folders(split: &str) -> [String; 6] {
 
 /// Photos by the stem of their file name.
 #[derive(Default)]
-struct Stems(HashMap<OsString, Vec<PathBuf>>);
+struct Stems(HashMap<String, Vec<PathBuf>>);
 
 impl Stems {
+    /// Files that have been through macOS may encode their accents in another way than the annotations do.
+    fn key(stem: Option<&OsStr>) -> String {
+        ComposingNormalizer::new_nfc().normalize(&stem.unwrap_or_default().to_string_lossy()).into_owned()
+    }
+
     fn new(files: impl IntoIterator<Item = PathBuf>) -> Self {
         let mut stems = Self::default();
         for file in files.into_iter().filter(|file| photo::is_named_like_one(file)) {
-            stems.0.entry(file.file_stem().unwrap_or_default().to_owned()).or_default().push(file);
+            stems.0.entry(Self::key(file.file_stem())).or_default().push(file);
         }
         stems
     }
@@ -45,7 +51,7 @@ impl Stems {
     fn like(&self, wanted: &Path) -> &[PathBuf] {
         // A name without a photo's extension is all stem, whatever dots it holds.
         let stem = if photo::is_named_like_one(wanted) { wanted.file_stem() } else { wanted.file_name() };
-        stem.and_then(|stem| self.0.get(stem)).map_or(&[], Vec::as_slice)
+        self.0.get(&Self::key(stem)).map_or(&[], Vec::as_slice)
     }
 }
 
@@ -156,7 +162,7 @@ impl Dataset {
                     .or_else(|| the_one(files.iter().filter(same_name)))
                     .or_else(|| the_one(files.iter()))
             };
-            matches.extend(beside.or_else(anywhere).map(|file| (index, file.file_name() != wanted.file_name(), file)));
+            matches.extend(beside.or_else(anywhere).map(|file| (index, !file.ends_with(&wanted), file)));
         }
 
         let mut claims: HashMap<PathBuf, usize> = HashMap::new();

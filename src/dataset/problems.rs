@@ -34,7 +34,7 @@ impl ProblemKind {
             Self::MissingPhoto => "photos not found",
             Self::UnreadablePhoto => "photos that cannot be read",
             Self::WrongSize => "photos of another size than the annotations state",
-            Self::RenamedPhoto => "photos matched by stem, under another extension",
+            Self::RenamedPhoto => "photos matched by stem, under another extension or folder",
             Self::ClippedBox => "boxes reaching outside their image, clipped",
             Self::EmptyBox => "boxes without area, dropped",
             Self::LostRelation => "relations of boxes without area, dropped",
@@ -44,7 +44,7 @@ impl ProblemKind {
             Self::SharedName => "images named like one in another split, taken to be different photos",
             Self::RepeatedPhoto => "entries for a photo that has another, left out",
             Self::NoSplit => "images without a split, put in train or test by a hash of their name",
-            Self::SimilarNames => "names that differ from another only in letter case, kept apart",
+            Self::SimilarNames => "names that differ from another only in case, spacing or punctuation, kept apart",
         }
     }
 }
@@ -101,6 +101,6 @@ impl Display for Problem {
 /// One line for each kind.
 pub(super) fn warn(problems: &[Problem], progress: &dyn Progress) {
     for (kind, (total, cases)) in Problem::by_kind(problems) {
-        progress.warn(&format!("{}: {} (the first is in {})", kind.description(), grouped(total), cases[0].place));
+        progress.warn(&format!("{}: {} (first in {})", kind.description(), grouped(total), cases[0]));
     }
 }

@@ -122,6 +122,10 @@ fn numbers(file: &File, name: &str, rows: Option<usize>, columns: u64) -> Result
     if found > MAX_ROWS {
         bail!("{place} has {} rows, past the limit of {}", grouped(found), grouped(MAX_ROWS));
     }
+    let chunk = array.chunk_shape().context(&place)?.unwrap_or_default();
+    if chunk.iter().copied().fold(1, u64::saturating_mul) > MAX_ROWS * columns {
+        bail!("{place} is stored in chunks of {chunk:?}, past the limit of {} rows", grouped(MAX_ROWS));
+    }
     let values = if found == 0 { Vec::new() } else { array.read_f64().context(&place)? };
     if values.len() as u64 != found * columns {
         bail!("{place} has the shape {shape:?}, but holds {}", count(values.len(), "number"));

@@ -26,8 +26,9 @@ const LINES_A_TASK: usize = 32;
 pub(in crate::dataset) fn read(layout: &Layout, draft: &mut Draft) -> Result<()> {
     let mut reader = Reader::default();
     for file in &layout.files {
-        // A lone file's name says little: `my_test.jsonl` is no test split.
-        let named = if layout.files.len() > 1 { Named::of(file) } else { Named::default() };
+        // A lone file's name gives a split only if it says nothing else: `my_test.jsonl` is no test split.
+        let whole_name = || source::name(file).split('.').next().and_then(Named::word).unwrap_or_default();
+        let named = if layout.files.len() > 1 { Named::of(file) } else { whole_name() };
         draft.begin(file, named, None);
         reader.read(file, draft)?;
     }

@@ -69,6 +69,19 @@ fn splits_are_normalised_or_follow_from_the_name() {
 }
 
 #[test]
+fn a_file_named_after_a_split_is_that_split() {
+    let folder = folder((0..20).map(|n| two_cups(&format!("{n}.jpg"))));
+    let tests = || folder.read().scenes.iter().filter(|scene| scene.split == "test").count();
+    folder.rename("scenes.jsonl", "my_test.jsonl");
+    assert!(tests() < 10);
+    folder.rename("my_test.jsonl", "test.jsonl");
+    folder.write("train.jsonl", two_cups("a.jpg").to_string());
+    assert_eq!(tests(), 20);
+    std::fs::remove_file(folder.path("train.jsonl")).unwrap();
+    assert_eq!(tests(), 20);
+}
+
+#[test]
 fn boxes_are_clipped_and_empty_ones_go_with_their_relations() {
     let boxes = [[0, 0, 101, 51], [30, 10, 30, 20], [-20, 5, 40, 80], [120, 0, 130, 9]];
     let folder = folder([cups("a.jpg", &boxes, &[[0, 1], [2, 0], [3, 2]])]);
@@ -88,6 +101,14 @@ fn bare_images_and_self_relations_stay() {
     let dataset = folder([cups("a.jpg", &[], &[]), cups("b.jpg", &one, &[]), cups("c.jpg", &one, &[[0, 0]])]).read();
     assert_eq!(dataset.scenes.iter().map(|scene| scene.relations.len()).collect::<Vec<_>>(), [0, 0, 1]);
     assert_eq!((total(&dataset, ProblemKind::SelfRelation), dataset.problems.len()), (1, 1));
+}
+
+#[test]
+fn names_that_look_alike_are_reported() {
+    let classes = ["cup", "Cup", "cup.", "café", "cafe\u{301}", "tea pot", "tea\u{a0}pot", "cups"];
+    let folder = folder([json!({"classes": classes}), two_cups("a.jpg")]);
+    assert_eq!(total(&folder.read(), ProblemKind::SimilarNames), 4);
+    folder.assert_said(&[r#""cup" and "Cup""#]);
 }
 
 #[test]

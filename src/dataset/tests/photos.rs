@@ -30,12 +30,12 @@ fn missing_photos_are_counted_and_the_folders_listed() {
 
 #[test]
 fn a_photo_is_matched_by_stem_only_when_it_can_be_no_other() {
-    let folder = unannotated(&["a.jpg", "b.jpg", "b.png", "c.jpg", "sub\\d.jpg", "e.1"]);
-    for name in ["a.gif", "b.png", "c.png", "c.gif", "sub/d.jpg", "e.1.JPG"] {
+    let folder = unannotated(&["a.jpg", "b.jpg", "b.png", "c.jpg", "sub\\d.jpg", "e.1", "é.jpg"]);
+    for name in ["a.gif", "b.png", "c.png", "c.gif", "sub/d.jpg", "e.1.JPG", "e\u{301}.jpg"] {
         folder.write(name, png([2, 1]));
     }
     let photos = folder.read().find_photos(&folder).unwrap();
-    let expected = [Some("a.gif"), None, Some("b.png"), None, Some("sub/d.jpg"), Some("e.1.JPG")];
+    let expected = [Some("a.gif"), None, Some("b.png"), None, Some("sub/d.jpg"), Some("e.1.JPG"), Some("e\u{301}.jpg")];
     assert_eq!(photos, expected.map(|name| name.map(|name| folder.path(name))));
     folder.assert_said(&["matched by stem"]);
 }
