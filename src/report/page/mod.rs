@@ -108,9 +108,9 @@ fn training_charts(runs: &[RunReport]) -> Result<Vec<Value>> {
     for name in epochs().flat_map(|epoch| epoch.validation.keys()).collect::<IndexSet<_>>() {
         add(&format!("Val {name}, %"), &|epoch| Some(100.0 * epoch.validation.get(name)?), &|_| None)?;
     }
-    let budget = if epochs().any(|epoch| epoch.budget_bytes.is_some()) { " (budget dashed)" } else { "" };
+    let budget = if epochs().any(|epoch| epoch.budget_bytes.is_some()) { " and budget" } else { "" };
     let peak = |epoch: &Epoch| Some(epoch.peak_memory_bytes as f64 / MIB);
-    add(&format!("Peak memory, MiB{budget}"), &peak, &|epoch| Some(epoch.budget_bytes? as f64 / MIB))?;
+    add(&format!("Peak memory{budget}, MiB"), &peak, &|epoch| Some(epoch.budget_bytes? as f64 / MIB))?;
     Ok(drawn)
 }
 

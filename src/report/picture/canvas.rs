@@ -69,7 +69,7 @@ impl Canvas {
         for (Rgb(under), over) in photo.pixels_mut().zip(self.sheet.data().chunks_exact(4)) {
             let showing = u32::from(255 - over[3]) * 230;
             for channel in 0..3 {
-                under[channel] = over[channel].saturating_add((u32::from(under[channel]) * showing >> 16) as u8);
+                under[channel] = over[channel].saturating_add(((u32::from(under[channel]) * showing) >> 16) as u8);
             }
         }
     }

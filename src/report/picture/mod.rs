@@ -22,6 +22,7 @@ const SHORT_SIDE: u32 = 320;
 /// No picture is legible with more.
 const MOST_RELATIONS: usize = 100;
 const MOST_OBJECTS: usize = 300;
+const TWIN_IOU: f64 = 0.7;
 /// A predicate's letters, beside an object's.
 const PREDICATE_SIZE: f32 = 0.88;
 
@@ -123,20 +124,36 @@ struct Graph {
 
 impl Graph {
     fn choose(scene: &Scene, max_relations: usize) -> Self {
+        let scored =
+            scene.relations.iter().any(|r| r.score.is_some()) || scene.objects.iter().any(|o| o.score.is_some());
         let mut ranked: Vec<&Relation> = scene.relations.iter().collect();
         ranked.sort_by(|a, b| b.score.unwrap_or(0.0).total_cmp(&a.score.unwrap_or(0.0)));
         let mut graph = Self { objects: IndexSet::new(), pairs: IndexMap::new() };
-        for relation in ranked.into_iter().take(max_relations) {
-            let ends = [relation.subject, relation.object].map(|end| graph.objects.insert_full(end).0);
-            graph.pairs.entry(ends).or_default().insert(relation.predicate);
+        let mut room = max_relations;
+        for relation in ranked {
+            if room == 0 {
+                break;
+            }
+            let ends = [relation.subject, relation.object].map(|end| {
+                let twin = graph.objects.iter().find(|&&drawn| scored && are_twins(scene, drawn, end));
+                twin.copied().unwrap_or(end)
+            });
+            if ends[0] != ends[1] || relation.subject == relation.object {
+                let nodes = ends.map(|end| graph.objects.insert_full(end).0);
+                room -= usize::from(graph.pairs.entry(nodes).or_default().insert(relation.predicate));
+            }
         }
-        let scored =
-            scene.relations.iter().any(|r| r.score.is_some()) || scene.objects.iter().any(|o| o.score.is_some());
         if !scored {
             graph.objects.extend(0..scene.objects.len().min(MOST_OBJECTS) as u32);
         }
         graph
     }
+}
+
+/// A detector often finds one thing twice. Drawing it once leaves room for relations that say something new.
+fn are_twins(scene: &Scene, a: u32, b: u32) -> bool {
+    let (a, b) = (scene.objects[a as usize], scene.objects[b as usize]);
+    a.label == b.label && a.bbox.iou(&b.bbox) >= TWIN_IOU
 }
 
 #[cfg(test)]
@@ -159,6 +176,14 @@ mod tests {
     fn a_prediction_shows_its_best_relations_and_an_annotation_all_its_objects() {
         assert!(Graph::choose(&scene(Some).0, 1).objects.into_iter().eq([0, 1]));
         assert!(Graph::choose(&scene(|_| None).0, 1).objects.into_iter().eq([2, 1, 0, 3]));
+    }
+
+    #[test]
+    fn an_object_that_was_detected_twice_is_drawn_once() {
+        let (mut scene, _) = scene(Some);
+        scene.objects.push(Object { bbox: BBox::new(11.0, 10.0, 40.0, 41.0), ..scene.objects[0] });
+        scene.relations.push(Relation { subject: 4, predicate: 0, object: 1, score: Some(0.8) });
+        assert!(Graph::choose(&scene, 2).objects.into_iter().eq([0, 1, 2]));
     }
 
     #[test]
