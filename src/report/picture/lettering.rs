@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use ab_glyph::{Font, FontRef, GlyphId, OutlineCurve};
 use tiny_skia::{Path, PathBuilder, Rect};
 use unicode_bidi::ParagraphBidiInfo;
-use unicode_width::UnicodeWidthChar;
+use unicode_categories::UnicodeCategories;
 
 /// A longer name loses its middle.
 const MOST_CHARACTERS: usize = 36;
@@ -30,7 +30,7 @@ impl Lettering {
         for character in ParagraphBidiInfo::new(&joined, None).reorder_line(0..joined.len()).chars() {
             match (outlined(character), unifont::get_glyph(character)) {
                 (Some(glyph), _) => pen.trace(glyph),
-                (None, Some(glyph)) => pen.stipple(glyph, character.width() == Some(0)),
+                (None, Some(glyph)) => pen.stipple(glyph, character.is_mark()),
                 (None, None) => {}
             }
         }
