@@ -1,5 +1,6 @@
 //! A checkpoint's files, in a folder or in the hub's cache.
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Sender};
 use std::{env, fs, thread};
@@ -36,7 +37,8 @@ impl<'a> Files<'a> {
         };
         let repository = HFClientSync::new().context("the model hub")?.model(owner, model);
         let mut hub = Hub { repository, revision: revision.unwrap_or("main").into(), progress };
-        let Some(mut folder) = hub.first_of(&[CONFIG])? else { bail!("{name} has no {CONFIG} on the hub") };
+        let mut folder =
+            hub.cached(CONFIG).or_else(|_| hub.fetch(CONFIG)?.ok_or_else(|| hub.failure(CONFIG, "not found")))?;
         folder.pop();
         // The other files come from the same commit, even if the branch moves meanwhile.
         hub.revision = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
@@ -79,29 +81,37 @@ impl Hub<'_> {
     fn first_of(&self, files: &[&str]) -> Result<Option<PathBuf>> {
         let mut unknown = Vec::new();
         for &file in files {
-            let request = self.repository.download_file().filename(file).revision(&self.revision);
-            match request.local_files_only(true).send() {
+            match self.cached(file) {
                 Ok(path) => return Ok(Some(path)),
                 Err(HFError::EntryNotFound { .. }) => {}
                 Err(_) => unknown.push(file),
             }
         }
-        let id = self.repository.repo_path();
-        for file in unknown {
-            if env::var("HF_HUB_OFFLINE")
-                .is_ok_and(|value| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase()))
-            {
-                bail!("{id} is no folder, its {file} is not in the hub cache, and HF_HUB_OFFLINE is set";
-                    "check the name, or run once without HF_HUB_OFFLINE");
-            }
-            match self.download(file) {
-                Ok(path) => return Ok(Some(path)),
-                Err(HFError::EntryNotFound { .. }) if file != CONFIG => {}
-                Err(error) => bail!("{id} is no folder, and its {file} could not be downloaded: {error}";
-                    "check the name and the network; a private model needs HF_TOKEN"),
-            }
+        unknown.into_iter().find_map(|file| self.fetch(file).transpose()).transpose()
+    }
+
+    fn cached(&self, file: &str) -> Result<PathBuf, HFError> {
+        self.repository.download_file().filename(file).revision(&self.revision).local_files_only(true).send()
+    }
+
+    /// `None` if the hub has no such file.
+    fn fetch(&self, file: &str) -> Result<Option<PathBuf>> {
+        if env::var("HF_HUB_OFFLINE").is_ok_and(|value| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase())) {
+            return Err(self
+                .failure(file, "HF_HUB_OFFLINE is set")
+                .with_help("check the name, or unset it for one run"));
         }
-        Ok(None)
+        match self.download(file) {
+            Ok(path) => Ok(Some(path)),
+            Err(HFError::EntryNotFound { .. }) => Ok(None),
+            Err(error) => Err(self.failure(file, error)),
+        }
+    }
+
+    fn failure(&self, file: &str, cause: impl Display) -> Error {
+        let id = self.repository.repo_path();
+        Error::new(format!("{id} is no folder, and its {file} could not be downloaded: {cause}"))
+            .with_help("check the name and the network; a private model needs HF_TOKEN")
     }
 
     fn download(&self, file: &str) -> Result<PathBuf, HFError> {

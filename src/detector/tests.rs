@@ -247,7 +247,7 @@ fn impossible_options_are_refused() {
     assert_refused(find(&owlvit, &size(1 << 20)), "outside the limits");
     assert_refused(find(&detr, &size(0)), "outside the limits");
     assert_refused(find(&detr, &Options { detections: Some(0), ..Options::default() }), "--detections is 0");
-    assert_refused(find(&detr, &Options { int8: true, ..Options::default() }), "--int8 is for OWL-ViT");
+    assert_refused(find(&detr, &Options { int8: true, ..Options::default() }), "--quantize is for OWL-ViT");
     assert_refused(find(&owlvit, &size(64)).unwrap().class_layer(&Vocabulary::default(), &cpu()), "no object classes");
     assert_refused(Checkpoint::find("./no/such/folder", None, &size(64), &()), "neither a folder nor a hub id");
 }

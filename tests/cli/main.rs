@@ -2,6 +2,7 @@
 
 mod datasets;
 mod reports;
+mod detectors;
 mod score;
 mod support;
 mod tiny_detector;

@@ -97,7 +97,7 @@ pub(super) struct Detr {
 impl Detr {
     pub fn read(files: &Files, options: &Options) -> Result<Self> {
         if options.int8 {
-            bail!("--int8 is for OWL-ViT, and this detector is a DETR"; "a smaller --size makes DETR faster");
+            bail!("--quantize is for OWL-ViT, and this detector is a DETR"; "a smaller --size makes DETR faster");
         }
         let path = files.config()?;
         let config: Config = read_json(&path)?;

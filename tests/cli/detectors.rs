@@ -1,0 +1,96 @@
+//! Finding a detector, in a folder or on a hub.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver};
+use std::{fs, thread};
+
+use crate::support::{Ran, Sandbox, assert_says, run};
+use crate::tiny_detector::{write_detr, write_owlvit};
+
+const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
+
+fn with_a_photo() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.png", include_bytes!("../reference/picture.png"));
+    let scene = r#"{"image": "a.png", "objects": [{"label": "clock", "box": [60, 90, 320, 350]}], "relations": []}"#;
+    sandbox.write("scenes.jsonl", scene);
+    sandbox
+}
+
+/// A hub on loopback whose one model, `lab/tiny`, is `folder`. It reports each request's path.
+struct Hub {
+    endpoint: String,
+    requests: Receiver<String>,
+}
+
+impl Hub {
+    fn serve(folder: PathBuf) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (endpoint, (report, requests)) = (format!("http://{}", listener.local_addr().unwrap()), mpsc::channel());
+        thread::spawn(move || {
+            for mut stream in listener.incoming().map(Result::unwrap) {
+                let lines = BufReader::new(&stream).lines().map(Result::unwrap);
+                let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
+                let [method, path, _] = head[0].split(' ').collect::<Vec<_>>()[..] else { panic!("{head:?}") };
+                report.send(path.to_owned()).unwrap();
+                let name = path.rsplit('/').next().unwrap();
+                let file = fs::read(folder.join(name)).ok().filter(|_| path.starts_with("/lab/tiny/resolve/"));
+                let (status, body) = file.map_or(("404 Not Found", Vec::new()), |body| ("200 OK", body));
+                let headers = format!("X-Repo-Commit: {COMMIT}\r\nETag: \"{name}\"\r\nContent-Length: {}", body.len());
+                write!(stream, "HTTP/1.1 {status}\r\n{headers}\r\nConnection: close\r\n\r\n").unwrap();
+                if method == "GET" {
+                    stream.write_all(&body).unwrap();
+                }
+            }
+        });
+        Self { endpoint, requests }
+    }
+
+    fn extract(&self, sandbox: &Sandbox, arguments: &str, offline: &str) -> Ran {
+        let mut command = sandbox.command(&format!("extract scenes.jsonl {arguments}"));
+        command.env("HF_ENDPOINT", &self.endpoint).env("HF_HUB_OFFLINE", offline).env("NO_PROXY", "127.0.0.1");
+        command.env("HF_HOME", sandbox.path("home")).env("HF_HUB_CACHE", sandbox.path("home/hub"));
+        run(command.env("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1"))
+    }
+}
+
+#[test]
+fn a_hub_model_is_downloaded_once_and_is_the_same_detector_as_its_folder() {
+    let sandbox = with_a_photo();
+    write_owlvit(&sandbox.path("tiny"), 1);
+    fs::remove_file(sandbox.path("tiny/preprocessor_config.json")).unwrap();
+    let hub = Hub::serve(sandbox.path("tiny"));
+    for (cache, downloads) in [("first", true), ("second", false)] {
+        let ran = hub.extract(&sandbox, &format!("--detector lab/tiny --cache {cache}"), "0");
+        assert_eq!(ran.status, Some(0), "{}", ran.stderr);
+        let requests: Vec<_> = hub.requests.try_iter().collect();
+        assert_eq!(requests.contains(&format!("/lab/tiny/resolve/{COMMIT}/model.safetensors")), downloads);
+        assert_eq!(requests.is_empty(), !downloads, "{requests:?}");
+    }
+    assert_eq!(sandbox.json("extract scenes.jsonl --detector tiny --cache first")["reused"], 1);
+}
+
+#[test]
+fn a_model_that_cannot_be_had_is_named() {
+    let sandbox = with_a_photo();
+    let hub = Hub::serve(sandbox.path("nothing"));
+    assert_says(&hub.extract(&sandbox, "--detector lab/other --cache c", "1").stderr, &["lab/other", "HF_HUB_OFFLINE"]);
+    assert_eq!(hub.requests.try_iter().count(), 0);
+    // The hub's cache remembers the first answer, which must not change the message.
+    for _ in 0..2 {
+        let ran = hub.extract(&sandbox, "--detector lab/other --cache c", "0");
+        assert_says(&ran.stderr, &["error: lab/other is no folder", "config.json", "help: check the name"]);
+    }
+}
+
+#[test]
+fn detr_fills_a_cache_that_owlvit_cannot_add_to() {
+    let sandbox = with_a_photo();
+    write_detr(&sandbox.path("detr"), 1);
+    write_owlvit(&sandbox.path("owlvit"), 1);
+    assert_eq!(sandbox.json("extract scenes.jsonl --detector detr --cache cache")["extracted"], 1);
+    sandbox.fails("extract scenes.jsonl --detector detr --size 96 --cache cache", &["size", "96", "128"]);
+    sandbox.fails("extract scenes.jsonl --detector owlvit --cache cache", &["detr", "owlvit"]);
+}
