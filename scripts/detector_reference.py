@@ -121,7 +121,7 @@ def layouts(root: Path) -> None:
         "transformers-renamed": {"backbone_config": resnet, "num_queries": 7},
     }
     for name, settings in detrs.items():
-        detr = transformers.DetrForObjectDetection(transformers.DetrConfig(**(small | settings)))
+        detr = transformers.DetrForObjectDetection(transformers.DetrConfig.from_dict(small | settings))
         original = not name.endswith("renamed")
         save_layout(root / name, detr, transformers.DetrImageProcessor(), (301, 230), save_original_format=original)
 

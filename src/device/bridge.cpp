@@ -85,7 +85,7 @@ const char* attempt(Work work) {
   return message.c_str();
 }
 
-// Laid out as `Argument` in bridge.rs.
+// Laid out as `RawArgument` in bridge.rs.
 struct Argument {
   enum : int { kNothing, kTensor, kInt, kPair, kFloat, kText } tag;
   union {

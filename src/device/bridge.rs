@@ -1,7 +1,6 @@
 //! Safe calls into `bridge.cpp`.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::marker::PhantomData;
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr;
 use std::sync::Once;
 
@@ -15,7 +14,7 @@ unsafe extern "C" {
     fn relcache_call(
         name: *const c_char,
         overload: *const c_char,
-        arguments: *const Argument,
+        arguments: *const RawArgument,
         count: usize,
         result: &mut *mut C_tensor,
     ) -> *const c_char;
@@ -111,39 +110,51 @@ pub(crate) fn adamw(tensors: [&Tensor; 6], rate: f64, betas: [f64; 2], decay: f6
     check(unsafe { relcache_adamw(pointers.as_ptr(), rate, betas[0], betas[1], decay) })
 }
 
-/// A pointer that is valid for `'a`.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-pub(crate) struct Lent<'a>(*const c_void, PhantomData<&'a ()>);
-
 /// An argument of [`call`]. Tensors and C strings convert with `into`.
 #[derive(Clone, Copy)]
-#[repr(C)]
 pub(crate) enum Argument<'a> {
     /// `None`, or an empty list.
     Nothing,
-    Tensor(Lent<'a>),
+    Tensor(&'a Tensor),
     Int(i64),
     /// A list of this number twice.
     Pair(i64),
     Float(f64),
-    Text(Lent<'a>),
+    Text(&'a CStr),
 }
 
 impl<'a> From<&'a Tensor> for Argument<'a> {
     fn from(tensor: &'a Tensor) -> Self {
-        Self::Tensor(Lent(tensor.as_ptr().cast(), PhantomData))
+        Self::Tensor(tensor)
     }
 }
 
 impl<'a> From<&'a CStr> for Argument<'a> {
     fn from(text: &'a CStr) -> Self {
-        Self::Text(Lent(text.as_ptr().cast(), PhantomData))
+        Self::Text(text)
+    }
+}
+
+/// `Argument` in bridge.cpp: a tag, and the bits of a union.
+#[repr(C)]
+struct RawArgument(c_int, u64);
+
+impl Argument<'_> {
+    fn raw(&self) -> RawArgument {
+        match *self {
+            Self::Nothing => RawArgument(0, 0),
+            Self::Tensor(tensor) => RawArgument(1, tensor.as_ptr() as u64),
+            Self::Int(number) => RawArgument(2, number as u64),
+            Self::Pair(number) => RawArgument(3, number as u64),
+            Self::Float(number) => RawArgument(4, number.to_bits()),
+            Self::Text(text) => RawArgument(5, text.as_ptr() as u64),
+        }
     }
 }
 
 /// Calls one of libtorch's operators that tch does not wrap, such as oneDNN's, with every argument of its schema.
 pub(crate) fn call(name: &CStr, overload: &CStr, arguments: &[Argument]) -> Result<Tensor> {
+    let arguments: Vec<_> = arguments.iter().map(Argument::raw).collect();
     let mut result = ptr::null_mut();
     // SAFETY: every pointer outlives the call, and on success `result` is a new tensor that nothing else owns.
     unsafe {

@@ -1,8 +1,8 @@
 //! The real program, run as users run it.
 
 mod datasets;
-mod reports;
 mod detectors;
+mod reports;
 mod score;
 mod support;
 mod tiny_detector;
