@@ -1,7 +1,9 @@
 //! All that defines a model but its weights. It holds no tensors, so any thread may prepare batches from it.
 
-use super::{Graph, Prior, geometry, reldn};
-use crate::cache::{ClassLayer, Layout};
+use std::collections::HashMap;
+
+use super::{Graph, Prior, Scaling, geometry, reldn};
+use crate::cache::{ClassLayer, Image, Layout};
 use crate::error::{Result, bail};
 use crate::scene::{Task, Vocabulary};
 use crate::settings::{HeadKind, Settings};
@@ -12,9 +14,24 @@ pub(crate) struct Blueprint {
     pub layout: Layout,
     pub class_layer: Option<ClassLayer>,
     pub prior: Prior,
+    pub scaling: Scaling,
+    /// Each class's number, under its name and under that in lower case.
+    class_numbers: HashMap<String, u32>,
 }
 
 impl Blueprint {
+    pub fn new(settings: Settings, vocabulary: Vocabulary, layout: Layout, class_layer: Option<ClassLayer>, prior: Prior, scaling: Scaling) -> Self {
+        let numbered = || vocabulary.classes.iter().cloned().zip(0..);
+        let class_numbers = numbered().map(|(name, number)| (name.to_lowercase(), number)).chain(numbered()).collect();
+        Self { settings, vocabulary, layout, class_layer, prior, scaling, class_numbers }
+    }
+
+    /// The detector's label of each detection, where the model has a class of that name.
+    pub(super) fn detection_labels(&self, image: &Image) -> Vec<Option<u32>> {
+        let number = |name: &String| self.class_numbers.get(name).or_else(|| self.class_numbers.get(&name.to_lowercase())).copied();
+        image.detection_labels.iter().map(|&label| image.label_names.get(label as usize).and_then(number)).collect()
+    }
+
     /// An error that says why, if the cache's columns cannot serve `task`.
     pub fn check_serves(&self, task: Task) -> Result<()> {
         match (self.layout.width > 0, self.layout.annotated, task) {
@@ -66,10 +83,11 @@ impl Blueprint {
             * (self.pair_width() + copies * self.settings.head.width + 7 * (1 + self.vocabulary.predicates.len()))
     }
 
-    /// The memory that an image's objects take, counted in pairs.
-    pub fn objects_as_pairs(&self, objects: usize) -> usize {
-        let object = 3 * self.layout.width + 6 * self.vocabulary.classes.len() + 6 * self.settings.head.width;
+    /// The memory that an image's objects take, with the detections that are only judged, counted in pairs.
+    pub fn objects_as_pairs(&self, objects: usize, judged: usize) -> usize {
+        let prompt = self.scaling.prompt_mean.len();
+        let object = 2 * self.layout.width + 3 * prompt + 6 * self.vocabulary.classes.len() + 6 * self.settings.head.width;
         let grid = self.cells() * (self.layout.grid_width + 3 * self.settings.head.width);
-        (size_of::<f32>() * (objects * object + grid)).div_ceil(self.pair_bytes())
+        (size_of::<f32>() * (objects * object + judged * 320 + grid)).div_ceil(self.pair_bytes())
     }
 }

@@ -6,55 +6,67 @@ use crate::scene::BBox;
 /// Values that describe one box.
 pub(super) const BOX: usize = 8;
 
-/// Values that describe a pair.
-pub(super) const PAIR: usize = 2 * BOX + 40;
+/// Values that describe how two boxes lie along one axis.
+const AXIS: usize = 18;
 
-fn sides(a: BBox) -> [f32; 2] {
-    [a.width().max(1e-3), a.height().max(1e-3)]
+/// Values that describe a pair: each box, each axis, and four of overlap and distance.
+pub(super) const PAIR: usize = 2 * BOX + 2 * AXIS + 4;
+
+/// Keeps ratios finite.
+const THINNEST: f32 = 1e-3;
+
+pub(super) fn sides(bbox: BBox) -> [f32; 2] {
+    [bbox.width().max(THINNEST), bbox.height().max(THINNEST)]
 }
 
 /// `aspect` is the logarithm of the image's width over its height.
-pub(super) fn describe_box(a: BBox, aspect: f32) -> [f32; BOX] {
-    let [w, h] = sides(a);
-    let [x1, y1, x2, y2] = <[f32; 4]>::from(a).map(|edge| 4.0 * edge - 2.0);
-    [x1, y1, x2, y2, w.ln() + 1.5, h.ln() + 1.5, (w / h).ln() + aspect, 2.0 * (w * h).sqrt() - 1.0]
+pub(super) fn describe_box(bbox: BBox, aspect: f32) -> [f32; BOX] {
+    let [width, height] = sides(bbox);
+    let [x1, y1, x2, y2] = <[f32; 4]>::from(bbox).map(|edge| 4.0 * edge - 2.0);
+    let (ln_width, ln_height) = (width.ln(), height.ln());
+    [x1, y1, x2, y2, ln_width + 1.5, ln_height + 1.5, ln_width - ln_height + aspect, 2.0 * (width * height).sqrt() - 1.0]
 }
 
-pub(super) fn describe_pair(s: BBox, o: BBox, aspect: f32, out: &mut [f32]) {
-    let (ws, wo, wu) = (sides(s), sides(o), sides(s.union(&o)));
-    let (es, eo) = (<[f32; 4]>::from(s), <[f32; 4]>::from(o));
-    let d = [0, 1].map(|i| (eo[i] + eo[i + 2] - es[i] - es[i + 2]) / 2.0);
-    let ov = [0, 1].map(|i| es[i + 2].min(eo[i + 2]) - es[i].max(eo[i]));
-    let wi = ov.map(|v| v.max(0.0));
-    let (both, area_s, area_o) = (wi[0] * wi[1], ws[0] * ws[1], wo[0] * wo[1]);
-    let n = d[0].hypot(d[1]) + 1e-6;
-    let mut values = Vec::with_capacity(PAIR);
-    values.extend(describe_box(s, aspect));
-    values.extend(describe_box(o, aspect));
-    values.extend([
-        4.0 * both / (area_s + area_o - both),
-        3.0 * both / area_s - 1.0,
-        3.0 * both / area_o - 1.0,
-        4.0 * n - 1.0,
-    ]);
-    for i in 0..2 {
-        let (near, far) = (eo[i] - es[i], eo[i + 2] - es[i + 2]);
-        values.extend([
-            (d[i] / ws[i]).asinh(),
-            (d[i] / wo[i]).asinh(),
-            (wo[i] / ws[i]).ln(),
-            (wu[i] / ws[i]).ln(),
-            (wu[i] / wo[i]).ln(),
-            4.0 * d[i],
-        ]);
-        values.extend([2.0 * near / wu[i], 2.0 * far / wu[i], (10.0 * near).asinh(), (10.0 * far).asinh()]);
-        values.extend([
-            2.0 * (eo[i] - es[i + 2]) / wu[i],
-            2.0 * (eo[i + 2] - es[i]) / wu[i],
-            2.0 * wi[i] / ws[i] - 1.0,
-            2.0 * wi[i] / wo[i] - 1.0,
-        ]);
-        values.extend([3.0 * ov[i] / wu[i], (20.0 * ov[i]).asinh(), 1.5 * d[i] / n, 4.0 * d[i].abs() / wu[i] - 1.0]);
-    }
-    out.copy_from_slice(&values);
+/// Writes all of a pair's values but the two boxes' own, which come first.
+pub(super) fn describe_pair(s: BBox, o: BBox, out: &mut [f32]) {
+    let ((sx, sy), (ox, oy)) = (s.center(), o.center());
+    let distance = ((ox - sx).powi(2) + (oy - sy).powi(2)).sqrt() + 1e-6;
+    let ([subject, object], both) = ([s, o].map(|bbox| sides(bbox).iter().product::<f32>()), s.overlap(&o) as f32);
+    let axes = [describe_axis([s.x1, s.x2], [o.x1, o.x2], distance), describe_axis([s.y1, s.y2], [o.y1, o.y2], distance)];
+    let iou = both / (subject + object - both);
+    out[..2 * AXIS].copy_from_slice(axes.as_flattened());
+    out[2 * AXIS..].copy_from_slice(&[4.0 * iou, 3.0 * both / subject - 1.0, 3.0 * both / object - 1.0, 4.0 * distance - 1.0]);
+}
+
+/// The inverse hyperbolic sine: linear near 0, where touching and not touching differ, and logarithmic far away.
+fn squash(x: f32) -> f32 {
+    (x.abs() + (x * x + 1.0).sqrt()).ln().copysign(x)
+}
+
+fn describe_axis([s1, s2]: [f32; 2], [o1, o2]: [f32; 2], distance: f32) -> [f32; AXIS] {
+    let [subject, object, union] = [s2 - s1, o2 - o1, s2.max(o2) - s1.min(o1)].map(|length| length.max(THINNEST));
+    let (shift, near_edges, far_edges) = ((o1 + o2 - s1 - s2) / 2.0, o1 - s1, o2 - s2);
+    // Negative for a gap.
+    let overlap = s2.min(o2) - s1.max(o1);
+    let (over_subject, over_object) = ((union / subject).ln(), (union / object).ln());
+    [
+        squash(shift / subject),
+        squash(shift / object),
+        over_subject - over_object,
+        over_subject,
+        over_object,
+        4.0 * shift,
+        1.5 * shift / distance,
+        4.0 * shift.abs() / union - 1.0,
+        2.0 * near_edges / union,
+        2.0 * far_edges / union,
+        squash(10.0 * near_edges),
+        squash(10.0 * far_edges),
+        2.0 * (o1 - s2) / union,
+        2.0 * (o2 - s1) / union,
+        2.0 * overlap.max(0.0) / subject - 1.0,
+        2.0 * overlap.max(0.0) / object - 1.0,
+        3.0 * overlap / union,
+        squash(20.0 * overlap),
+    ]
 }

@@ -18,18 +18,20 @@ pub(crate) struct Graph<'a> {
     pub rows: Vec<Row>,
     /// True ones, or the classifier's once it has run.
     pub labels: Vec<u32>,
+    /// Whether the classifier is to judge all of the image's detections, in the graph or not.
+    pub with_detections: bool,
 }
 
 impl<'a> Graph<'a> {
     /// `rows` is empty where the cache has no features of annotated boxes.
     pub fn annotated(image: Image<'a>, boxes: Vec<BBox>, rows: &[u32], labels: Vec<u32>) -> Self {
         let rows = (0..boxes.len()).map(|i| Row::Annotated(rows.get(i).copied().unwrap_or(0))).collect();
-        Self { image, boxes, rows, labels }
+        Self { image, boxes, rows, labels, with_detections: false }
     }
 
     pub fn detected(image: Image<'a>) -> Self {
         let boxes = image.detection_boxes.to_vec();
-        Self { image, rows: (0..boxes.len() as u32).map(Row::Detected).collect(), labels: vec![0; boxes.len()], boxes }
+        Self { image, rows: (0..boxes.len() as u32).map(Row::Detected).collect(), labels: vec![0; boxes.len()], with_detections: true, boxes }
     }
 
     pub fn len(&self) -> usize {
@@ -40,10 +42,16 @@ impl<'a> Graph<'a> {
         matches!(self.rows[object as usize], Row::Detected(_))
     }
 
-    /// The boxes as fractions of the image.
-    pub(super) fn fractions(&self) -> Vec<BBox> {
+    /// Boxes of this image, as fractions of it.
+    pub(super) fn fractions(&self, boxes: &[BBox]) -> Vec<BBox> {
         let [x, y] = self.image.size.map(|side| 1.0 / side.max(1) as f32);
-        self.boxes.iter().map(|bbox| bbox.scaled(x, y)).collect()
+        boxes.iter().map(|bbox| bbox.scaled(x, y)).collect()
+    }
+
+    /// The logarithm of the image's width over its height.
+    pub(super) fn aspect(&self) -> f32 {
+        let [width, height] = self.image.size.map(|side| side.max(1) as f32);
+        (width / height).ln()
     }
 
     /// Every ordered pair of different objects.

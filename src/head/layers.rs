@@ -1,6 +1,9 @@
 //! The few layers that heads are made of.
 
+use std::ops::Range;
+
 use tch::Tensor;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::parameters::{Builder, Group, Init, Side};
 use crate::device::upload;
@@ -13,7 +16,11 @@ pub(super) struct Linear {
 
 impl Linear {
     pub fn new(builder: &mut Builder, name: &str, inputs: usize, outputs: Side) -> Self {
-        Self::with(builder, name, inputs, outputs, Init::Within((inputs.max(1) as f32).sqrt().recip()), Group::Weights)
+        Self::in_group(builder, name, inputs, outputs, Group::Weights)
+    }
+
+    pub fn in_group(builder: &mut Builder, name: &str, inputs: usize, outputs: Side, group: Group) -> Self {
+        Self::with(builder, name, inputs, outputs, Init::Within((inputs as f32).sqrt().recip()), group)
     }
 
     /// For a last layer that is added to something which already makes sense.
@@ -21,15 +28,12 @@ impl Linear {
         Self::with(builder, name, inputs, outputs, Init::Constant(0.0), Group::Weights)
     }
 
-    pub fn with(builder: &mut Builder, name: &str, inputs: usize, outputs: Side, init: Init, group: Group) -> Self {
+    fn with(builder: &mut Builder, name: &str, inputs: usize, outputs: Side, init: Init, group: Group) -> Self {
+        let bias_group = if group == Group::Weights { Group::Biases } else { group };
         Self {
             weight: builder.add(&format!("{name}.weight"), &[outputs, Side::Plain(inputs)], init, group),
-            bias: builder.add(&format!("{name}.bias"), &[outputs], Init::Constant(0.0), Group::Biases),
+            bias: builder.add(&format!("{name}.bias"), &[outputs], Init::Constant(0.0), bias_group),
         }
-    }
-
-    pub fn outputs(&self) -> i64 {
-        self.bias.size()[0]
     }
 
     /// `[rows, inputs]` to `[rows, outputs]`.
@@ -39,7 +43,12 @@ impl Linear {
 }
 
 /// How many different masks a [`Dropout`] has.
-pub(super) const MASKS: usize = 1 << 14;
+const MASKS: usize = 1 << 14;
+
+/// Each row's mask number, from its image's key and its own place in the image.
+pub(super) fn noise(key: u64, rows: Range<usize>) -> impl Iterator<Item = i64> {
+    rows.map(move |row| (xxh3_64_with_seed(&(row as u64).to_le_bytes(), key) % MASKS as u64) as i64)
+}
 
 /// Dropout whose masks are windows into one fixed random strip. Each row brings the number of its mask, so a row is
 /// treated the same however its step is cut, and nothing is drawn while training.

@@ -8,14 +8,16 @@ use crate::device::upload;
 use crate::settings;
 
 /// The names of the parts that [`Targets::loss`] returns.
-pub(crate) const LOSS_PARTS: [&str; 4] = ["objects", "relatedness", "predicates", "contrastive"];
+pub(crate) const LOSS_PARTS: [&str; 5] = ["classes", "detections", "relatedness", "predicates", "contrastive"];
 
 /// The answers for several samples' objects and pairs, one after another.
 #[derive(Default)]
 pub(crate) struct Targets {
-    /// For each object, 0 for background or one more than its class.
+    /// For each object, its class, and 1 if it stands for a true object or else 0.
     classes: Vec<i64>,
     class_weights: Vec<f32>,
+    /// For each detection, 1 or 0.
+    kept: Vec<f32>,
     /// For each pair, 1 or 0.
     related: Vec<f32>,
     pair_weights: Vec<f32>,
@@ -31,8 +33,9 @@ impl Targets {
         let mut all = Self::default();
         for (sample, image) in samples.iter().zip(0..) {
             let (first_object, first_pair) = (all.classes.len() as u32, all.related.len() as u32);
-            all.classes.extend(sample.classes.iter().map(|class| class.map_or(0, |class| i64::from(class) + 1)));
-            all.class_weights.extend(sample.classes.iter().map(|class| if class.is_some() { 0.1 } else { 0.02 }));
+            all.classes.extend(sample.graph.labels.iter().map(|&label| i64::from(label)));
+            all.class_weights.extend(sample.stands_for.iter().map(|object| f32::from(object.is_some())));
+            all.kept.extend(sample.kept.iter().map(|&kept| f32::from(kept)));
             all.related.extend(sample.pairs.iter().map(|_| 0.0));
             all.pair_weights.extend(&sample.weights);
             for &(pair, predicate) in &sample.predicates {
@@ -51,20 +54,21 @@ impl Targets {
         all
     }
 
-    /// `[LOSS_PARTS]`, from the classifier's logits and the head's.
-    pub fn loss(&self, settings: &settings::Loss, class_logits: Option<&Tensor>, logits: &Tensor) -> Tensor {
+    /// `[LOSS_PARTS]`, from the classifier's class and keep logits and the head's `logits`.
+    pub fn loss(&self, settings: &settings::Loss, classified: Option<&[Tensor; 2]>, logits: &Tensor) -> Tensor {
         let device = logits.device();
         let floats = |values: &[f32]| upload(values, &[values.len() as i64], device);
         let column = |values: &[i64]| upload(values, &[values.len() as i64, 1], device);
         let zero = || Tensor::zeros([], (Kind::Float, device));
 
-        let objects = class_logits.map_or_else(zero, |logits| {
-            -logits
-                .log_softmax(1, Kind::Float)
-                .gather(1, &column(&self.classes), false)
-                .view([-1])
-                .dot(&floats(&self.class_weights))
-        });
+        let [classes, detections] = classified.map_or_else(
+            || [zero(), zero()],
+            |[classes, keep]| {
+                let truth = classes.log_softmax(1, Kind::Float).gather(1, &column(&self.classes), false).view([-1]);
+                let keep = keep.binary_cross_entropy_with_logits(&floats(&self.kept), None::<Tensor>, None, Reduction::Sum);
+                [-truth.dot(&floats(&self.class_weights)), keep]
+            },
+        );
         let (related, weights) = (floats(&self.related), Some(floats(&self.pair_weights)));
         let relatedness = logits.select(1, 0).binary_cross_entropy_with_logits(&related, weights, None, Reduction::Sum);
 
@@ -79,6 +83,6 @@ impl Targets {
                 losses.iter().zip(settings.contrastive).fold(zero(), |sum, (loss, weight)| sum + loss * weight)
             }
         };
-        Tensor::stack(&[objects, relatedness, predicates, contrastive], 0)
+        Tensor::stack(&[classes, detections, relatedness, predicates, contrastive], 0)
     }
 }

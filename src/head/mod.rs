@@ -3,22 +3,27 @@
 //! The work has three stages, so that what concerns one object is done once an object: the classifier labels the
 //! objects, a [`Head`] encodes them, and the same head relates any pairs of them, a few at a time.
 
-mod batch;
 mod blueprint;
 mod classifier;
 mod contrastive;
 mod default;
+mod detections;
 mod frequency;
 mod geometry;
 mod graph;
 mod layers;
 mod loss;
+mod objects;
+mod pairs;
 mod parameters;
 mod prior;
 mod reldn;
 mod sample;
+mod scaling;
 
-pub(crate) use batch::{ObjectBatch, Objects, PairBatch, Pairs, Shown};
+pub(crate) use objects::{ObjectBatch, Objects};
+pub(crate) use pairs::{PairBatch, Pairs, Shown};
+pub(crate) use scaling::Scaling;
 pub(crate) use blueprint::Blueprint;
 use classifier::ObjectClassifier;
 pub(crate) use graph::Graph;
@@ -29,6 +34,7 @@ pub(crate) use prior::Prior;
 pub(crate) use sample::Sample;
 use tch::{Device, Tensor};
 
+use crate::device::upload;
 use crate::error::Result;
 use crate::settings::HeadKind;
 
@@ -46,6 +52,9 @@ pub(crate) struct Model {
     pub classifier: Option<ObjectClassifier>,
     pub head: Box<dyn Head>,
     pub parameters: Parameters,
+    /// `[width]` each: a feature times the scale, plus the shift, is standardised.
+    feature_scale: Tensor,
+    feature_shift: Tensor,
 }
 
 impl Model {
@@ -61,6 +70,9 @@ impl Model {
             HeadKind::Frequency => Box::new(frequency::Frequency),
         };
         let parameters = builder.finish(trainable.then_some(blueprint.settings.seed.into()))?;
-        Ok(Self { classifier, head, parameters })
+        let vector = |values: &[f32]| upload(values, &[values.len() as i64], device);
+        let feature_scale = vector(&blueprint.scaling.spread).reciprocal();
+        let feature_shift = -vector(&blueprint.scaling.mean) * &feature_scale;
+        Ok(Self { classifier, head, parameters, feature_scale, feature_shift })
     }
 }

@@ -14,8 +14,8 @@ use crate::store::{TensorFile, TensorWriter};
 pub(crate) enum Side {
     Plain(usize),
     Classes,
-    /// "Background", then the classes.
-    BackgroundAndClasses,
+    /// "A class that the model lacks", then the classes.
+    UnknownAndClasses,
     /// "No relation", then the predicates.
     NoneAndPredicates,
     /// "Any other pair", then the prior's pairs of classes.
@@ -28,7 +28,7 @@ pub(crate) enum Group {
     Weights,
     /// No weight decay.
     Biases,
-    /// The object classifier's weights.
+    /// The object classifier's, which is trained the same way whatever the head's optimiser.
     Classifier,
 }
 
@@ -72,7 +72,7 @@ impl Builder {
         match side {
             Side::Plain(len) => len,
             Side::Classes => self.classes,
-            Side::BackgroundAndClasses => 1 + self.classes,
+            Side::UnknownAndClasses => 1 + self.classes,
             Side::NoneAndPredicates => 1 + self.predicates,
             Side::ClassPairs => 1 + self.class_pairs,
         }

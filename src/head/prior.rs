@@ -37,9 +37,12 @@ pub(crate) struct Prior {
     overall: Vec<f32>,
 }
 
-/// The triplets that the prior counts of a scene: all but those from an object to itself.
-pub(super) fn counted(scene: &Scene) -> impl Iterator<Item = [u32; 3]> {
-    scene.relations.iter().filter(|relation| relation.subject != relation.object).map(|relation| scene.names(relation))
+/// The triplets that the prior counts of a scene: each relation between two different objects, once.
+pub(super) fn counted(scene: &Scene) -> Vec<[u32; 3]> {
+    let mut relations: Vec<_> = scene.relations.iter().filter(|relation| relation.subject != relation.object).collect();
+    relations.sort_unstable_by_key(|relation| (relation.subject, relation.predicate, relation.object));
+    relations.dedup();
+    relations.into_iter().map(|relation| scene.names(relation)).collect()
 }
 
 impl Prior {
@@ -47,7 +50,7 @@ impl Prior {
     pub fn count(vocabulary: &Vocabulary, scenes: impl Iterator<Item = Scene> + Clone) -> Self {
         let mut triplets = BTreeMap::new();
         for scene in scenes.clone() {
-            counted(&scene).for_each(|[s, p, o]| *triplets.entry(([s, o], p)).or_insert(0) += 1);
+            counted(&scene).into_iter().for_each(|[s, p, o]| *triplets.entry(([s, o], p)).or_insert(0) += 1);
         }
         let mut pairs: Vec<ClassPair> = Vec::new();
         for ((classes, predicate), count) in triplets {
@@ -98,21 +101,19 @@ impl Prior {
     /// or the head would learn to trust a prior that has seen the answer.
     pub(super) fn for_image<'a>(&'a self, labels: &'a [u32], own: &'a [[u32; 3]]) -> ImagePrior<'a> {
         let width = self.totals.len();
-        let roots = [0, 1].map(|role| {
-            let mut roots = Vec::with_capacity(labels.len() * width);
+        let by_role = [0, 1].map(|role| {
+            let mut all = Vec::with_capacity(labels.len() * width);
             for &label in labels {
-                let start = roots.len();
-                roots.extend(&self.by_class[role][label as usize * width..][..width]);
-                let counts: &mut [f32] = &mut roots[start..];
+                let start = all.len();
+                all.extend(&self.by_class[role][label as usize * width..][..width]);
+                let counts: &mut [f32] = &mut all[start..];
                 own.iter().filter(|names| names[2 * role] == label).for_each(|names| counts[names[1] as usize] -= 1.0);
-                counts
-                    .iter_mut()
-                    .zip(&self.overall)
-                    .for_each(|(count, share)| *count = (*count + CLASS_SMOOTHING * share).sqrt());
+                let scale = PAIR_SMOOTHING / 2.0 / (counts.iter().sum::<f32>() + CLASS_SMOOTHING);
+                counts.iter_mut().zip(&self.overall).for_each(|(count, share)| *count = (*count + CLASS_SMOOTHING * share) * scale);
             }
-            roots
+            all
         });
-        ImagePrior { prior: self, labels, own, roots }
+        ImagePrior { prior: self, labels, own, by_role }
     }
 
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
@@ -162,8 +163,8 @@ pub(super) struct ImagePrior<'a> {
     prior: &'a Prior,
     labels: &'a [u32],
     own: &'a [[u32; 3]],
-    /// `[subject or object][object × predicates + predicate]`: square roots of its class's smoothed counts.
-    roots: [Vec<f32>; 2],
+    /// `[subject or object][object × predicates + predicate]`: its class's half of a pair's imagined triplets.
+    by_role: [Vec<f32>; 2],
 }
 
 impl ImagePrior<'_> {
@@ -171,10 +172,8 @@ impl ImagePrior<'_> {
     pub fn write(&self, ends: [u32; 2], out: &mut [f32]) {
         let (related, shares) = out.split_first_mut().expect("a row starts with relatedness");
         let [subject, object] =
-            [0, 1].map(|role| &self.roots[role][ends[role] as usize * shares.len()..][..shares.len()]);
-        shares.iter_mut().zip(subject.iter().zip(object)).for_each(|(share, (s, o))| *share = s * o);
-        let scale = PAIR_SMOOTHING / shares.iter().sum::<f32>();
-        shares.iter_mut().for_each(|share| *share *= scale);
+            [0, 1].map(|role| &self.by_role[role][ends[role] as usize * shares.len()..][..shares.len()]);
+        shares.iter_mut().zip(subject.iter().zip(object)).for_each(|(share, (s, o))| *share = s + o);
 
         let classes = ends.map(|end| self.labels[end as usize]);
         let (mut seen, mut together) = (0, 0);
@@ -232,11 +231,11 @@ mod tests {
 
     #[test]
     fn an_image_does_not_see_its_own_triplets() {
-        let scenes = [scene(&[[0, 0, 1]]), scene(&[[0, 2, 1], [0, 2, 1]])];
+        let scenes = [scene(&[[0, 0, 1]]), scene(&[[0, 2, 1]]), scene(&[[0, 2, 1], [0, 2, 1]])];
         let prior = Prior::count(&vocabulary(), scenes.iter().cloned());
         let [_, ride, wear, feed] = row(&prior, [0, 1], &[]);
         assert!(feed > ride && ride > wear && (ride + wear + feed - 1.0).abs() < 1e-6);
-        let [_, ride, _, feed] = row(&prior, [0, 1], &counted(&scenes[1]).collect::<Vec<_>>());
+        let [_, ride, _, feed] = row(&prior, [0, 1], &[counted(&scenes[1]), counted(&scenes[2])].concat());
         assert!(ride > feed);
     }
 }

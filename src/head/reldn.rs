@@ -68,7 +68,7 @@ impl Reldn {
 impl Head for Reldn {
     fn encode(&self, objects: &Objects, _: &Tensor) -> Vec<Tensor> {
         let Some(visual) = &self.visual else { return Vec::new() };
-        let features = visual.project_box.forward(&objects.features);
+        let features = visual.project_box.forward(&objects.standard);
         let (subject, object) = (visual.subject.forward(&features), visual.object.forward(&features));
         // Pooling is linear, so the grid is projected once an image and not once a pair.
         let grid = visual.project_grid.as_ref().zip(objects.grid.as_ref()).map(|(project, grid)| project.forward(grid));

@@ -1,22 +1,22 @@
-//! What one image teaches in one step: its objects, some of their pairs, and the answers.
+//! What one image teaches in one step: some of its objects, some of their pairs, and the answers.
+
+use indexmap::IndexMap;
 
 use super::contrastive::Contrasted;
+use super::detections::{MATCH, match_one_to_one};
 use super::graph::Row;
 use super::{Blueprint, Graph, prior};
 use crate::cache::Example;
 use crate::random::Random;
-use crate::scene::{BBox, Scene, Task};
+use crate::scene::{Scene, Task};
 use crate::settings::HeadKind;
-
-/// A box stands for a true one from this overlap on.
-const MATCH: f64 = 0.5;
 
 /// The most positives, and the most negatives, of an image in the contrastive losses.
 const CONTRASTED: usize = 128;
 
 #[derive(Clone)]
 pub(crate) struct Sample<'a> {
-    /// The annotated boxes, then the detections, each labelled like the true box that it overlaps most.
+    /// The annotated boxes, then detections, with true labels.
     pub graph: Graph<'a>,
     /// The triplets that the prior has counted of this image.
     pub own: Vec<[u32; 3]>,
@@ -26,110 +26,124 @@ pub(crate) struct Sample<'a> {
     pub pairs: Vec<[u32; 2]>,
     /// Each pair's weight in the loss.
     pub(super) weights: Vec<f32>,
-    /// Each true predicate, with its pair.
+    /// Each true predicate, after its pair's index.
     pub(super) predicates: Vec<(u32, u32)>,
-    /// Each object's class, if it matches a true box.
-    pub(super) classes: Vec<Option<u32>>,
     pub(super) contrasted: Vec<Contrasted>,
+    /// For each object of the graph, the true object that it stands for.
+    pub(super) stands_for: Vec<Option<u32>>,
+    /// For each of the image's detections, whether it stands for a true object.
+    pub(super) kept: Vec<bool>,
 }
 
-/// A related pair, with each true predicate and how well its triplet's boxes fit.
+/// A related pair, with each true predicate and how well that triplet's boxes fit it.
 type Positive = ([u32; 2], Vec<(f64, u32)>);
 
 impl<'a> Sample<'a> {
     pub fn new(blueprint: &Blueprint, example: Example<'a>, mut random: Random) -> Self {
-        let (settings, scene) = (&blueprint.settings, &example.scene);
-        let reldn = settings.head.kind == HeadKind::Reldn;
-        let (graph, classes) = objects(blueprint, &example);
-        let count = graph.len();
-        let detected = |&([subject, _], _): &Positive| graph.is_detected(subject);
-        let (mut of_detections, mut positives): (Vec<_>, Vec<_>) =
-            related(&graph, scene, reldn).into_iter().partition(detected);
+        let mut sample = Self::of_objects(blueprint, &example, random.below(usize::MAX) as u64);
+        if blueprint.settings.head.kind != HeadKind::Frequency {
+            sample.choose_pairs(blueprint, &example.scene, &mut random);
+        }
+        sample
+    }
 
+    /// RelDN takes every detection, with the label of the true box that it overlaps most. The other heads take only
+    /// those that stand for a true object, so they read a fraction of the features.
+    fn of_objects(blueprint: &Blueprint, Example { scene, image, rows }: &Example<'a>, key: u64) -> Self {
+        let truth = if blueprint.check_serves(Task::Predcls).is_ok() { scene.objects.as_slice() } else { &[] };
+        let (boxes, labels) = truth.iter().map(|object| (object.bbox, object.label)).unzip();
+        let mut graph = Graph { with_detections: true, ..Graph::annotated(*image, boxes, rows, labels) };
+        let mut stands_for: Vec<_> = (0..truth.len() as u32).map(Some).collect();
+        let matches = match_one_to_one(image.detection_boxes, image.detection_scores, &blueprint.detection_labels(image), &scene.objects);
+        for ((&bbox, &object), row) in image.detection_boxes.iter().zip(&matches).zip(0..) {
+            let nearest = || scene.objects.iter().rev().max_by(|a, b| a.bbox.iou(&bbox).total_cmp(&b.bbox.iou(&bbox)));
+            graph.labels.push(match object {
+                Some(object) => scene.objects[object as usize].label,
+                None if blueprint.settings.head.kind == HeadKind::Reldn => nearest().map_or(0, |object| object.label),
+                None => continue,
+            });
+            graph.boxes.push(bbox);
+            graph.rows.push(Row::Detected(row));
+            stands_for.push(object);
+        }
+        let (own, kept) = (prior::counted(scene), matches.iter().map(Option::is_some).collect());
+        Self { graph, own, key, pairs: Vec::new(), weights: Vec::new(), predicates: Vec::new(), contrasted: Vec::new(), stands_for, kept }
+    }
+
+    fn choose_pairs(&mut self, blueprint: &Blueprint, scene: &Scene, random: &mut Random) {
+        let (settings, graph, count) = (&blueprint.settings, &self.graph, self.graph.len());
+        let reldn = settings.head.kind == HeadKind::Reldn;
+        // Without features of the annotated boxes, detections are all there is to learn from.
+        let most_of_detections = if blueprint.layout.annotated { settings.sampling.positives } else { settings.sampling.positives.max(512) };
+        let allowed = |ends @ [s, o]: [u32; 2]| {
+            graph.is_detected(s) == graph.is_detected(o)
+                && (!graph.is_detected(s) || most_of_detections > 0)
+                && blueprint.may_relate(graph, ends)
+        };
+        let members = self.members(scene, reldn);
+        let mut matched = vec![false; count];
+        members.iter().flatten().for_each(|&(member, _)| matched[member as usize] = true);
+
+        let related = related(scene, &members, reldn).into_iter().filter(|&(ends, _)| allowed(ends));
+        let (mut of_detections, mut positives): (Vec<_>, Vec<_>) = related.partition(|&([s, _], _)| graph.is_detected(s));
         let mut is_related = vec![false; count * count];
-        positives
-            .iter()
-            .chain(&of_detections)
-            .for_each(|&([s, o], _)| is_related[s as usize * count + o as usize] = true);
-        of_detections.retain(|&(ends, _)| blueprint.may_relate(&graph, ends));
-        random.keep(&mut of_detections, settings.sampling.positives);
+        positives.iter().chain(&of_detections).for_each(|&([s, o], _)| is_related[s as usize * count + o as usize] = true);
+        random.keep(&mut of_detections, most_of_detections);
         positives.append(&mut of_detections);
 
-        let is_known = |ends: [u32; 2]| ends.iter().all(|&end| classes[end as usize].is_some());
-        let mut negatives: Vec<[u32; 2]> = (graph.all_pairs())
-            .filter(|&[s, o]| {
-                graph.is_detected(s) == graph.is_detected(o) && !is_related[s as usize * count + o as usize]
-            })
-            .filter(|&ends| (reldn || is_known(ends)) && blueprint.may_relate(&graph, ends))
-            .collect();
+        let unrelated = graph.all_pairs().filter(|&[s, o]| !is_related[s as usize * count + o as usize] && allowed([s, o]));
+        let mut negatives = Vec::from_iter(unrelated);
         let candidates = negatives.len();
         random.keep(&mut negatives, settings.sampling.negatives);
-        negatives.sort_by_key(|&ends| !is_known(ends));
+        // The contrastive losses take first the negatives between true objects.
+        negatives.sort_by_key(|ends| !ends.iter().all(|&end| matched[end as usize]));
 
-        if reldn {
-            // One predicate a pair: that of the triplet that fits best, and the first on a tie.
-            for (_, predicates) in &mut positives {
-                predicates.sort_by(|a, b| b.0.total_cmp(&a.0));
-                predicates.truncate(1);
-            }
-        }
-        let mut pairs: Vec<[u32; 2]> =
-            positives.iter().map(|&(ends, _)| ends).chain(negatives.iter().copied()).collect();
-        let mut contrasted = Vec::new();
+        let pairs: Vec<[u32; 2]> = positives.iter().map(|&(ends, _)| ends).chain(negatives.iter().copied()).collect();
         if settings.loss.contrastive != [0.0; 3] {
             let rows = (0..positives.len()).take(CONTRASTED).chain((positives.len()..pairs.len()).take(CONTRASTED));
-            contrasted.extend(rows.map(|row| Contrasted {
+            self.contrasted.extend(rows.map(|row| Contrasted {
                 row: row as u32,
                 image: 0,
                 ends: pairs[row],
-                classes: pairs[row].map(|end| classes[end as usize]),
+                classes: pairs[row].map(|end| matched[end as usize].then_some(graph.labels[end as usize])),
                 predicate: positives.get(row).map(|(_, predicates)| predicates[0].1),
             }));
         }
-        let (positive, negative) = match reldn {
-            true => (1.0 / pairs.len() as f32, 1.0 / pairs.len() as f32),
-            false => (0.1, 0.1 * candidates as f32 / negatives.len() as f32),
-        };
-        let mut weights = [vec![positive; positives.len()], vec![negative; negatives.len()]].concat();
-        let mut predicates: Vec<_> =
-            positives.iter().zip(0..).flat_map(|((_, all), pair)| all.iter().map(move |&(_, p)| (pair, p))).collect();
-        if settings.head.kind == HeadKind::Frequency {
-            (pairs, weights, predicates, contrasted) = Default::default();
+        // RelDN takes the mean over what it sampled. Otherwise the sampled negatives stand for all, which keeps
+        // relatedness a true probability.
+        let [positive, negative] = if reldn { [1.0 / pairs.len() as f32; 2] } else { [1.0, candidates as f32 / negatives.len() as f32] };
+        self.weights = [vec![positive; positives.len()], vec![negative; negatives.len()]].concat();
+        self.predicates = positives.iter().zip(0..).flat_map(|((_, all), pair)| all.iter().map(move |&(_, p)| (pair, p))).collect();
+        self.pairs = pairs;
+    }
+
+    /// For each true object, the graph's objects that count as it, with their overlap: any that overlap it enough if
+    /// `by_overlap`, or else those that stand for it.
+    fn members(&self, scene: &Scene, by_overlap: bool) -> Vec<Vec<(u32, f64)>> {
+        let mut members = vec![Vec::new(); scene.objects.len()];
+        for ((bbox, stands_for), member) in self.graph.boxes.iter().zip(&self.stands_for).zip(0..) {
+            if by_overlap {
+                let overlaps = scene.objects.iter().map(|object| object.bbox.iou(bbox)).zip(&mut members);
+                overlaps.filter(|&(overlap, _)| overlap >= MATCH).for_each(|(overlap, members)| members.push((member, overlap)));
+            } else if let Some(object) = stands_for {
+                members[*object as usize].push((member, 1.0));
+            }
         }
-        let (own, key) = (prior::counted(scene).collect(), random.below(usize::MAX) as u64);
-        Self { graph, own, key, pairs, weights, predicates, classes, contrasted }
+        members
     }
 }
 
-fn objects<'a>(blueprint: &Blueprint, Example { scene, image, rows }: &Example<'a>) -> (Graph<'a>, Vec<Option<u32>>) {
-    let truth = if blueprint.check_serves(Task::Predcls).is_ok() { scene.objects.as_slice() } else { &[] };
-    let labels: Vec<u32> = truth.iter().map(|object| object.label).collect();
-    let mut classes: Vec<_> = labels.iter().copied().map(Some).collect();
-    let mut graph = Graph::annotated(*image, truth.iter().map(|object| object.bbox).collect(), rows, labels);
-    for (&bbox, row) in image.detection_boxes.iter().zip(0..) {
-        let overlaps = scene.objects.iter().rev().map(|object| (object.bbox.iou(&bbox), object.label));
-        let (overlap, label) = overlaps.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default();
-        graph.boxes.push(bbox);
-        graph.rows.push(Row::Detected(row));
-        graph.labels.push(label);
-        classes.push((overlap >= MATCH).then_some(label));
-    }
-    (graph, classes)
-}
-
-/// The pairs whose boxes both match a true triplet's. Unless `any_class`, their labels must match as well.
-fn related(graph: &Graph, scene: &Scene, any_class: bool) -> Vec<Positive> {
-    let matching = |bbox: BBox, label: u32| -> Vec<(u32, f64)> {
-        let overlaps = (0..).zip(graph.boxes.iter().map(|other| other.iou(&bbox)));
-        overlaps.filter(|&(i, overlap)| overlap >= MATCH && (any_class || graph.labels[i as usize] == label)).collect()
-    };
-    let matches: Vec<_> = scene.objects.iter().map(|object| matching(object.bbox, object.label)).collect();
-    let mut related: indexmap::IndexMap<[u32; 2], Vec<(f64, u32)>> = Default::default();
+/// Every pair of members of a true triplet's objects. With `one_each`, a pair has only the predicate of the triplet
+/// that fits best, and the first on a tie.
+fn related(scene: &Scene, members: &[Vec<(u32, f64)>], one_each: bool) -> Vec<Positive> {
+    let mut related: IndexMap<[u32; 2], Vec<(f64, u32)>> = IndexMap::new();
     for relation in scene.relations.iter().filter(|relation| relation.subject != relation.object) {
-        for &(s, subject_overlap) in &matches[relation.subject as usize] {
-            for &(o, object_overlap) in &matches[relation.object as usize] {
-                if s != o && graph.is_detected(s) == graph.is_detected(o) {
-                    related.entry([s, o]).or_default().push((subject_overlap.min(object_overlap), relation.predicate));
+        for &(s, subject_fit) in &members[relation.subject as usize] {
+            for &(o, object_fit) in members[relation.object as usize].iter().filter(|&&(o, _)| o != s) {
+                let (known, new) = (related.entry([s, o]).or_default(), (subject_fit.min(object_fit), relation.predicate));
+                match known.first_mut() {
+                    Some(best) if one_each => *best = if new.0 > best.0 { new } else { *best },
+                    _ => known.extend((!known.contains(&new)).then_some(new)),
                 }
             }
         }

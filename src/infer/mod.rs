@@ -64,11 +64,7 @@ impl<'a> Ranker<'a> {
         let rankings = || Vec::from_iter(scores.iter().map(|scores| Ranking::new(scores, &self.per_pair, self.depth)));
         let (mut by_head, mut by_prior) = (rankings(), rankings());
 
-        let adjustment = blueprint.prior.totals.iter().map(|&count| match count {
-            // Dividing by a count of nothing would put what training never saw first.
-            0.0 if self.logit_adjustment > 0.0 => -1e4,
-            _ => -self.logit_adjustment as f32 * count.max(1.0).ln(),
-        });
+        let adjustment = blueprint.prior.totals.iter().map(|count| -self.logit_adjustment as f32 * (count + 0.5).ln());
         let adjustment = upload(&Vec::from_iter(adjustment), &[-1], device);
         let slots = 1 + blueprint.vocabulary.predicates.len();
 
@@ -122,13 +118,13 @@ impl<'a> Ranker<'a> {
     fn encode(&self, graphs: &mut [Graph], labelled: bool) -> (Vec<Tensor>, Vec<Vec<f32>>) {
         let mut batch = ObjectBatch::default();
         batch.gather(self.blueprint, &Vec::from_iter(graphs.iter()), &[]);
-        let objects = batch.upload(self.blueprint, self.device);
+        let objects = batch.upload(self.blueprint, self.model, self.device);
         let mut scores: Vec<Vec<f32>> = graphs.iter().map(|graph| vec![1.0; graph.len()]).collect();
         if let Some(classifier) = self.model.classifier.as_ref().filter(|_| !labelled) {
-            let (found_scores, found_labels) = classifier.label(&objects);
-            scores.iter_mut().flatten().zip(download::<f32>(&found_scores)).for_each(|(score, found)| *score = found);
-            let labels = graphs.iter_mut().flat_map(|graph| &mut graph.labels);
-            labels.zip(download::<i64>(&found_labels)).for_each(|(label, found)| *label = found as u32);
+            let found = classifier.label(&objects, graphs);
+            for ((graph, scores), found) in graphs.iter_mut().zip(&mut scores).zip(found) {
+                (*scores, graph.labels) = found.into_iter().unzip();
+            }
         }
         let labels: Vec<i64> = graphs.iter().flat_map(|graph| &graph.labels).map(|&label| label.into()).collect();
         (self.model.head.encode(&objects, &upload(&labels, &[labels.len() as i64], self.device)), scores)

@@ -29,7 +29,7 @@ impl Ranker<'_> {
     fn cost(&self, corpus: &Corpus, image: usize, task: Task) -> usize {
         let objects =
             if task == Task::Sgdet { corpus.detection_count(image) } else { corpus.labels().boxes(image).len() };
-        self.blueprint.objects_as_pairs(objects) + objects * objects
+        self.blueprint.objects_as_pairs(objects, objects) + objects * objects
     }
 
     /// Ranks one full piece of the largest of `images` in each task, which takes as much memory as any will.

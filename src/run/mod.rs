@@ -16,8 +16,8 @@ pub(crate) use weights::{read_checked, write_checked};
 
 use crate::cache::ClassLayer;
 use crate::error::{Result, bail};
-use crate::head::{Blueprint, Prior};
-use crate::store::{TensorFile, checksum};
+use crate::head::{Blueprint, Prior, Scaling};
+use crate::store::{TensorFile, checksum, damaged};
 
 const MANIFEST: &str = "run.json";
 pub(crate) const HEAD: &str = "head.safetensors";
@@ -25,6 +25,7 @@ pub(crate) const CHECKPOINT: &str = "checkpoint.safetensors";
 const LOG: &str = "metrics.jsonl";
 const SETTINGS: &str = "settings.toml";
 const PRIOR: &str = "prior.safetensors";
+const SCALING: &str = "scaling.safetensors";
 const CLASSES: &str = "classes.safetensors";
 
 pub(crate) fn is_run(path: &Path) -> bool {
@@ -46,7 +47,7 @@ impl Run {
             bail!("{} is not a run: it has no {MANIFEST}", dir.display(); "`relcache train --cache DIR --run DIR` makes one");
         }
         let manifest = Manifest::read(dir)?;
-        let file = |name: &str| {
+        let file = |name: &str| -> Result<Option<TensorFile>> {
             let Some(expected) = manifest.files.get(name) else { return Ok(None) };
             let file = TensorFile::map(&dir.join(name))?;
             if checksum(file.bytes()) == *expected {
@@ -56,14 +57,10 @@ impl Run {
             }
         };
         let (vocabulary, layout) = (&manifest.vocabulary, manifest.cache.header.layout());
-        let Some(prior) = file(PRIOR)? else { bail!("{} does not list {PRIOR}", dir.join(MANIFEST).display()) };
-        let blueprint = Blueprint {
-            settings: manifest.settings.clone(),
-            vocabulary: vocabulary.clone(),
-            layout,
-            class_layer: file(CLASSES)?.map(|file| ClassLayer::read(&file, layout.width)).transpose()?,
-            prior: Prior::read(&prior, vocabulary)?,
-        };
+        let required = |name| file(name)?.ok_or_else(|| damaged(&dir.join(MANIFEST), format!("it does not list {name}")));
+        let class_layer = file(CLASSES)?.map(|file| ClassLayer::read(&file, layout.width)).transpose()?;
+        let (prior, scaling) = (Prior::read(&required(PRIOR)?, vocabulary)?, Scaling::read(&required(SCALING)?)?);
+        let blueprint = Blueprint::new(manifest.settings.clone(), vocabulary.clone(), layout, class_layer, prior, scaling);
         Ok(Self { dir: dir.to_owned(), manifest, blueprint })
     }
 
@@ -84,7 +81,7 @@ impl Run {
 
     /// Writes all that does not change during training. The manifest comes last: until then the folder is no run.
     pub(crate) fn write(&mut self) -> Result<()> {
-        let mut files = vec![(PRIOR, self.blueprint.prior.to_bytes()?)];
+        let mut files = vec![(PRIOR, self.blueprint.prior.to_bytes()?), (SCALING, self.blueprint.scaling.to_bytes()?)];
         files.extend(
             self.blueprint.class_layer.as_ref().map(ClassLayer::to_bytes).transpose()?.map(|bytes| (CLASSES, bytes)),
         );

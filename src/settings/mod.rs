@@ -61,6 +61,7 @@ pub(crate) enum OptimizerKind {
 pub(crate) struct Optimizer {
     pub kind: OptimizerKind,
     pub learning_rate: f64,
+    pub classifier_rate: f64,
     pub weight_decay: f64,
     pub warmup: f64,
     pub clip: f64,
@@ -119,6 +120,7 @@ impl Settings {
             ("loss.contrastive", self.loss.contrastive.iter().all(|&w| size("", w).1), "three numbers from 0 up"),
             size("loss.margin", self.loss.margin),
             size("optimizer.learning_rate", self.optimizer.learning_rate),
+            size("optimizer.classifier_rate", self.optimizer.classifier_rate),
             size("optimizer.weight_decay", self.optimizer.weight_decay),
             share("optimizer.warmup", self.optimizer.warmup),
             size("optimizer.clip", self.optimizer.clip),

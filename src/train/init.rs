@@ -48,7 +48,7 @@ pub(super) fn carry_over(
         match side {
             Side::Plain(len) => ((0..len as u32).map(Some).collect(), len),
             Side::Classes => (classes.clone(), old.classes.len()),
-            Side::BackgroundAndClasses => (after_one(&classes), 1 + old.classes.len()),
+            Side::UnknownAndClasses => (after_one(&classes), 1 + old.classes.len()),
             Side::NoneAndPredicates => (after_one(&predicates), 1 + old.predicates.len()),
             Side::ClassPairs => (after_one(&class_pairs), 1 + from.blueprint.prior.pairs.len()),
         }

@@ -30,7 +30,7 @@ pub(super) struct Piece {
 }
 
 pub(super) fn cost(blueprint: &Blueprint, sample: &Sample) -> usize {
-    blueprint.objects_as_pairs(sample.graph.len()) + sample.pairs.len()
+    blueprint.objects_as_pairs(sample.graph.len(), sample.graph.image.detection_boxes.len()) + sample.pairs.len()
 }
 
 impl Piece {

@@ -19,7 +19,7 @@ use serde::Serialize;
 use crate::cache::Corpus;
 use crate::device::{Compute, Device};
 use crate::error::{Result, bail};
-use crate::head::{Blueprint, Prior};
+use crate::head::{Blueprint, Prior, Scaling};
 use crate::progress::Progress;
 use crate::run::{CacheRecord, Manifest, Place, Run, is_run, open_corpus};
 use crate::scene::Vocabulary;
@@ -96,6 +96,7 @@ pub fn train(
     }
     let corpus = open_corpus(cache, labels.as_deref(), progress)?.shuffled(settings.diagnostics.shuffle_features);
     let (images, held_out) = choose_images(&corpus, &settings, progress)?;
+    corpus.verify(images.iter().chain(&held_out).copied(), progress)?;
     let _held = folder::hold(dir, options.resume, progress)?;
     let mut run = describe_run(dir, &corpus, settings, &images, &held_out)?;
     run.manifest.labels = labels.map(|path| Place::new(&path, dir)).transpose()?;
@@ -105,12 +106,14 @@ pub fn train(
         folder::check_resumable(dir, &earlier.manifest, &run.manifest)?;
         // The prompts' embeddings may have been computed again since, on another device.
         run.blueprint.class_layer = earlier.blueprint.class_layer;
+        run.blueprint.scaling = earlier.blueprint.scaling;
         run.manifest.splits = earlier.manifest.splits;
         run.manifest.init = earlier.manifest.init;
     }
     let init = init.filter(|_| !dir.join(crate::run::CHECKPOINT).exists()).map(Run::open).transpose()?;
     if let Some(init) = &init {
         init::check(init, &run)?;
+        run.blueprint.scaling = init.blueprint.scaling.clone();
         run.manifest.init = Some(Place::new(&init.dir, dir)?);
     }
 
@@ -118,7 +121,6 @@ pub fn train(
         progress.note(&format!("settings from {source}: {}", settings.join(", ")));
     }
     note_unprompted(&run.blueprint, progress);
-    corpus.verify(images.iter().chain(&held_out).copied(), progress)?;
     let loader = Loader { blueprint: &run.blueprint, corpus: &corpus, images: &images };
     let (learner, cut) = fit::fit(loader, &device, progress)?;
     if let Some(init) = &init {
@@ -177,8 +179,9 @@ fn describe_run(dir: &Path, corpus: &Corpus, settings: Settings, images: &[usize
     };
     let manifest = Manifest::new(settings.clone(), record, labels.digests(), vocabulary.clone());
     let prior = Prior::count(&vocabulary, images.iter().map(|&image| labels.scene(image)));
-    let blueprint =
-        Blueprint { settings, vocabulary, layout: cache.header().layout(), class_layer: cache.class_layer()?, prior };
+    let class_layer = cache.class_layer()?;
+    let scaling = Scaling::measure(corpus, images, class_layer.as_ref())?;
+    let blueprint = Blueprint::new(settings, vocabulary, cache.header().layout(), class_layer, prior, scaling);
     Ok(Run { dir: dir.to_owned(), manifest, blueprint })
 }
 

@@ -9,12 +9,14 @@ use crate::error::Result;
 use crate::head::{Group, Parameters, slice};
 use crate::settings::{self, OptimizerKind};
 
+const CLASSIFIER_DECAY: f64 = 0.05;
+
 pub(super) struct Optimizer {
     settings: settings::Optimizer,
     /// Steps in the whole run.
     steps: usize,
-    /// Laid out like the weights, under their names in a checkpoint.
-    pub moments: Vec<(&'static str, Tensor)>,
+    /// Laid out like the weights, under their names in a checkpoint. SGD's momentum is the first.
+    pub moments: [(&'static str, Tensor); 2],
     /// Scalars that the update reads on the device, made once so that an update allocates nothing.
     step_number: Tensor,
     divisor: Tensor,
@@ -22,26 +24,24 @@ pub(super) struct Optimizer {
 
 impl Optimizer {
     pub fn new(settings: &settings::Optimizer, parameters: &Parameters, steps: usize) -> Self {
-        let names: &[&str] = match settings.kind {
-            OptimizerKind::Adamw => &["first_moment.", "second_moment."],
-            OptimizerKind::Sgd => &["momentum."],
-        };
         let one = || Tensor::ones([], (Kind::Float, parameters.weights.device()));
-        let moments = names.iter().map(|&name| (name, parameters.weights.zeros_like())).collect();
+        let moments = ["first_moment.", "second_moment."].map(|name| (name, parameters.weights.zeros_like()));
         Self { settings: settings.clone(), steps, moments, step_number: one(), divisor: one() }
     }
 
-    /// The learning rate of step `step`, from 0.
+    /// The head's learning rate at step `step`, from 0.
     pub fn rate(&self, step: usize) -> f64 {
+        self.settings.learning_rate * self.schedule(self.settings.kind, step)
+    }
+
+    fn schedule(&self, kind: OptimizerKind, step: usize) -> f64 {
         let done = step as f64 / self.steps as f64;
         let warm = ((step + 1) as f64 / (self.settings.warmup * self.steps as f64)).min(1.0);
-        self.settings.learning_rate
-            * match self.settings.kind {
-                OptimizerKind::Adamw => warm * (1.0 + (PI * done).cos()) / 2.0,
-                OptimizerKind::Sgd => {
-                    (1.0 + 2.0 * warm) / 3.0 * 0.1f64.powi(i32::from(done >= 2.0 / 3.0) + i32::from(done >= 8.0 / 9.0))
-                }
-            }
+        let drops = i32::from(done >= 2.0 / 3.0) + i32::from(done >= 8.0 / 9.0);
+        match kind {
+            OptimizerKind::Adamw => warm * (1.0 + (PI * done).cos()) / 2.0,
+            OptimizerKind::Sgd => (1.0 + 2.0 * warm) / 3.0 * 0.1f64.powi(drops),
+        }
     }
 
     /// Applies the gradient and clears it. Nothing is read back from the device, and nothing is allocated once a
@@ -54,20 +54,17 @@ impl Optimizer {
         let _ = self.step_number.fill_((step + 1) as f64);
         for (group, span) in &parameters.groups {
             let (weights, gradient) = (slice(&parameters.weights, span), slice(&parameters.gradient, span));
-            let moments = self.moments.iter().map(|(_, moment)| slice(moment, span)).collect::<Vec<_>>();
-            let (rate, decay) =
-                (self.rate(step), if *group == Group::Biases { 0.0 } else { self.settings.weight_decay });
-            match self.settings.kind {
-                OptimizerKind::Adamw => {
-                    let tensors = [&weights, &gradient, &moments[0], &moments[1], &self.step_number, &self.divisor];
-                    adamw(tensors, rate, [0.9, 0.999], decay)?;
-                }
-                OptimizerKind::Sgd => {
-                    // RelDN gives biases and its table twice the rate.
-                    let rate = if *group == Group::Biases { 2.0 * rate } else { rate };
-                    sgd([&weights, &gradient, &moments[0], &self.divisor], rate, 0.9, decay)?;
-                }
-            }
+            let [first, second] = self.moments.each_ref().map(|(_, moment)| slice(moment, span));
+            let adamw = |rate, decay| adamw([&weights, &gradient, &first, &second, &self.step_number, &self.divisor], rate, [0.9, 0.999], decay);
+            let sgd = |rate, decay| sgd([&weights, &gradient, &first, &self.divisor], rate, 0.9, decay);
+            match (group, self.settings.kind) {
+                (Group::Classifier, _) => adamw(self.settings.classifier_rate * self.schedule(OptimizerKind::Adamw, step), CLASSIFIER_DECAY),
+                (Group::Weights, OptimizerKind::Adamw) => adamw(self.rate(step), self.settings.weight_decay),
+                (Group::Biases, OptimizerKind::Adamw) => adamw(self.rate(step), 0.0),
+                (Group::Weights, OptimizerKind::Sgd) => sgd(self.rate(step), self.settings.weight_decay),
+                // RelDN gives biases and its table twice the rate.
+                (Group::Biases, OptimizerKind::Sgd) => sgd(2.0 * self.rate(step), 0.0),
+            }?;
         }
         let _ = parameters.gradient.shallow_clone().zero_();
         Ok(())

@@ -18,15 +18,15 @@ pub(super) fn accumulate(blueprint: &Blueprint, model: &Model, piece: &Piece, de
         let _precision = precision()?;
         Ok(model.head.relate(encoded, &batch.upload(blueprint, device)).to_kind(Kind::Float))
     };
-    let objects = piece.objects.upload(blueprint, device);
-    let class_logits = model.classifier.as_ref().map(|classifier| classifier.logits(&objects));
+    let objects = piece.objects.upload(blueprint, model, device);
+    let classified = model.classifier.as_ref().map(|classifier| [classifier.class_logits(&objects), classifier.keep_logits(&objects)]);
     let encoded = {
         let _precision = precision()?;
         model.head.encode(&objects, &upload(&piece.labels, &[piece.labels.len() as i64], device))
     };
     let loss = |logits: &Tensor| {
         let parts =
-            piece.targets.loss(&blueprint.settings.loss, class_logits.as_ref(), logits) / piece.step_images as f64;
+            piece.targets.loss(&blueprint.settings.loss, classified.as_ref(), logits) / piece.step_images as f64;
         backward(parts.sum(None));
         parts.detach()
     };
