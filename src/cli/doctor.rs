@@ -1,0 +1,53 @@
+//! `relcache doctor`
+
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::output;
+use crate::device::{cards, torch_version, try_card};
+use crate::error::{Error, Result};
+use crate::text::count;
+
+/// Show libtorch's version and each device, and say what is wrong where CUDA is missing
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  relcache doctor")]
+pub(super) struct Args {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    /// A machine without CUDA is not a failure: everything runs on the CPU.
+    pub fn run(self) -> Result<ExitCode> {
+        let (folder, cuda_build, threads) = (option_env!("RELCACHE_LIBTORCH"), tch::utils::has_cudart(), tch::get_num_threads());
+        let (cards, no_cuda) = cards().map_or_else(|error| (Vec::new(), Some(error)), |cards| (cards, None));
+        let faults: Vec<Option<Error>> = cards.iter().map(|card| try_card(card).err()).collect();
+        let explain = |error: &Error| format!("{error}{}", error.help().map(|help| format!("; {help}")).unwrap_or_default());
+        if self.json {
+            let cards = cards.iter().zip(&faults).map(|(card, fault)| json!({ "card": card, "problem": fault.as_ref().map(explain) }));
+            output::json(&json!({
+                "relcache": env!("CARGO_PKG_VERSION"),
+                "libtorch": { "version": torch_version(), "cuda": cuda_build, "folder": folder },
+                "cpu": { "threads": threads },
+                "cuda": { "devices": Vec::from_iter(cards), "problem": no_cuda.as_ref().map(explain) },
+            }))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let build = if cuda_build { "with CUDA" } else { "a CPU-only build" };
+        let mut rows = vec![
+            ("relcache".to_owned(), env!("CARGO_PKG_VERSION").to_owned()),
+            ("libtorch".into(), format!("{}, {build}, built against {}", torch_version(), folder.unwrap_or("nothing"))),
+            ("cpu".into(), count(threads as usize, "thread")),
+        ];
+        rows.extend(no_cuda.map(|error| ("cuda".into(), format!("not available: {}", explain(&error)))));
+        for (card, fault) in cards.iter().zip(&faults) {
+            let [major, minor] = card.capability;
+            rows.push((format!("cuda:{}", card.index), format!("sm_{major}{minor}, {}", card.describe())));
+            rows.push((String::new(), fault.as_ref().map_or("works".into(), |error| format!("does not work: {}", explain(error)))));
+        }
+        output::table(&[], 2, rows.into_iter().map(|(name, text)| vec![name, text]))?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,175 @@
+//! A trained run on new photos, on the user's own boxes, or on a whole cache.
+
+use std::path::{Path, PathBuf};
+
+use crate::cache::{Corpus, Entry, Example, Shard, ShardBuilder};
+use crate::detector::{self, Checkpoint};
+use crate::device::{Compute, Device, guard};
+use crate::error::{Error, ErrorKind, Result, bail};
+use crate::extract::{Runner, stream};
+use crate::head::Model;
+use crate::infer::{Cut, Ranker, class_numbers, question};
+use crate::photo;
+use crate::progress::Progress;
+use crate::run::Run;
+use crate::scene::{Exif, Scene, Task, Vocabulary};
+use crate::store::TensorFile;
+
+/// The most relations that may be asked for of one photo.
+const MOST_RELATIONS: usize = 1_000_000;
+
+/// How [`Run::predict`] ranks.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PredictOptions {
+    /// Relations a photo, best first; 50 by default.
+    pub top: usize,
+    /// Predicates a pair of objects; 1 by default.
+    pub per_pair: usize,
+    /// Divides each predicate's probability by its count to this power. `None` is the run's setting.
+    pub logit_adjustment: Option<f64>,
+    /// Where the run's detector is, if its folder has moved. The weights must be the same.
+    pub detector: Option<String>,
+    /// The device and its budget.
+    pub compute: Compute,
+}
+
+impl Default for PredictOptions {
+    fn default() -> Self {
+        Self { top: 50, per_pair: 1, logit_adjustment: None, detector: None, compute: Compute::default() }
+    }
+}
+
+/// Photos, each with a scene that names it and may hold boxes.
+pub(crate) struct Photos<'a> {
+    pub photos: Vec<(Option<PathBuf>, Scene)>,
+    /// What the scenes' labels number.
+    pub vocabulary: &'a Vocabulary,
+    pub exif: Exif,
+}
+
+/// Takes each image's name, and its graph in the run's vocabulary or the reason why it has none.
+pub(crate) type Sink<'a> = &'a mut dyn FnMut(&str, Result<Scene>) -> Result<()>;
+
+pub(crate) struct Predictor<'a> {
+    run: &'a Run,
+    options: &'a PredictOptions,
+    task: Task,
+    device: &'a Device,
+    model: Model,
+    logit_adjustment: f64,
+}
+
+impl<'a> Predictor<'a> {
+    pub fn new(run: &'a Run, task: Task, options: &'a PredictOptions, device: &'a Device) -> Result<Self> {
+        run.blueprint.check_serves(task)?;
+        if !(1..=MOST_RELATIONS).contains(&options.top) || options.per_pair == 0 {
+            bail!("expected 1 to 1,000,000 relations a photo, and at least 1 predicate a pair");
+        }
+        let logit_adjustment = run.logit_adjustment(options.logit_adjustment)?;
+        let model = run.model(device).map_err(|error| match error.kind() {
+            ErrorKind::OutOfMemory => device.too_small("even this run's weights", |host| run.model(host).map(drop)),
+            _ => error,
+        })?;
+        Ok(Self { run, options, task, device, model, logit_adjustment })
+    }
+
+    fn ranker(&self) -> Ranker<'_> {
+        let ranker = Ranker::new(&self.run.blueprint, &self.model, self.device.torch);
+        Ranker { logit_adjustment: self.logit_adjustment, per_pair: vec![self.options.per_pair], depth: self.options.top, ..ranker }
+    }
+
+    /// The answer under the name of the image, without the detections that no relation uses.
+    fn named(&self, mut answer: Scene, asked: &Scene) -> Scene {
+        let mut used = vec![self.task != Task::Sgdet; answer.objects.len()];
+        answer.relations.iter().flat_map(|relation| [relation.subject, relation.object]).for_each(|end| used[end as usize] = true);
+        answer.keep_objects(&used);
+        Scene { image: asked.image.clone(), split: asked.split.clone(), ..answer }
+    }
+
+    pub fn on_cache(&self, corpus: &Corpus, images: &[usize], sink: Sink, progress: &dyn Progress) -> Result<()> {
+        let classes = class_numbers(&self.run.blueprint, corpus.labels().vocabulary());
+        let mut cut = Cut::first(&self.run.blueprint, self.device, 0);
+        progress.begin("predicting", images.len() as u64, "images");
+        self.ranker().each(corpus, images, self.task, &classes, &mut cut, progress, &mut |asked, answer| {
+            let answer = answer.ok_or_else(|| Error::new("extraction skipped it"));
+            sink(&asked.image, answer.map(|answer| self.named(answer.head, asked)))
+        })?;
+        progress.end();
+        Ok(())
+    }
+
+    pub fn on_photos(&self, Photos { photos, vocabulary, exif }: &Photos, sink: Sink, progress: &dyn Progress) -> Result<()> {
+        let classes = class_numbers(&self.run.blueprint, vocabulary);
+        let mut cut = Cut::first(&self.run.blueprint, self.device, 0);
+        let mut answer = |scene: &Scene, labels: &[String], entry: Result<Entry>| -> Result<Result<Scene>> {
+            // Through a shard, so that the features are rounded exactly as the training features were.
+            let shard = match entry.and_then(|entry| self.shard_of(&entry, labels)) {
+                Ok(shard) => shard,
+                Err(unreadable) => return Ok(Err(unreadable)),
+            };
+            let example = Example { scene: scene.clone(), image: shard.image(0), rows: Vec::from_iter(0..scene.objects.len() as u32) };
+            let questions = [question(self.task, &example, &classes)?];
+            loop {
+                match guard(|| Ok(self.ranker().answer(&questions, cut).remove(0))) {
+                    Ok(answer) => return Ok(Ok(self.named(answer.head, scene))),
+                    Err(error) => cut.shrink(error)?,
+                }
+            }
+        };
+
+        if self.run.blueprint.layout.width == 0 {
+            return photos.iter().try_for_each(|(_, scene)| sink(&scene.image, answer(scene, &[], boxes_alone(scene))?));
+        }
+        let checkpoint = self.checkpoint(progress)?;
+        let runner = Runner::load(&checkpoint, &self.run.detector_vocabulary(), self.device)?;
+        let labels = runner.class_layer().labels.clone();
+        let mut missing = photos.iter().filter(|(path, _)| path.is_none());
+        missing.try_for_each(|(_, scene)| sink(&scene.image, Err(Error::new("its photo was not found"))))?;
+        let jobs: Vec<(&Path, &Scene)> = photos.iter().filter_map(|(path, scene)| Some((path.as_deref()?, scene))).collect();
+        progress.begin("predicting", jobs.len() as u64, "photos");
+        stream(runner, &jobs, *exif, progress, |scene, entry| sink(&scene.image, answer(scene, &labels, entry)?))?;
+        progress.end();
+        Ok(())
+    }
+
+    fn shard_of(&self, entry: &Entry, labels: &[String]) -> Result<Shard> {
+        let header = &self.run.manifest.cache.header;
+        let mut shard = ShardBuilder::new(header, labels);
+        shard.push(&entry.name, entry.size, &entry.annotated, &entry.features)?;
+        Shard::open(&TensorFile::in_memory(&shard.to_bytes()?)?, header)
+    }
+
+    /// The detector that made the run's cache.
+    fn checkpoint(&self, progress: &dyn Progress) -> Result<Checkpoint> {
+        let (origin, run) = (&self.run.manifest.cache.header.detector, self.run.dir.display());
+        if origin.architecture == "imported" {
+            bail!(
+                "{run} was trained on imported features, so relcache cannot make them for a new photo";
+                "import the new photos' features into a cache, and use `relcache predict --cache DIR`"
+            );
+        }
+        let (name, revision) = self.options.detector.as_ref().map_or((&origin.name, origin.revision.as_deref()), |name| (name, None));
+        let checkpoint = Checkpoint::find(name, revision, &detector::Options::from_origin(origin), progress)
+            .map_err(|error| error.with_help("if the run's detector is somewhere else now, name it with --detector"))?;
+        let differences = origin.differences(&checkpoint.origin());
+        if !differences.is_empty() {
+            bail!("{name} is not the detector that {run} was trained with: here {}", differences.join(", "));
+        }
+        Ok(checkpoint)
+    }
+}
+
+fn boxes_alone(scene: &Scene) -> Result<Entry> {
+    let size = scene.size.ok_or_else(|| Error::new("neither the annotations nor a photo give its size"))?;
+    Ok(Entry { name: scene.image.clone(), photo: String::new(), size, annotated: scene.boxes(), features: Default::default() })
+}
+
+/// Photos and folders of photos, each named by its path, with no boxes.
+pub(crate) fn list(paths: &[PathBuf]) -> Result<Vec<(Option<PathBuf>, Scene)>> {
+    let photos = photo::list(paths)?;
+    if photos.is_empty() {
+        bail!("there are no photos in {}", crate::text::few(paths.iter().map(|path| path.display()), 3));
+    }
+    Ok(photos.into_iter().map(|path| (Some(path.clone()), Scene { image: path.display().to_string(), ..Default::default() })).collect())
+}
