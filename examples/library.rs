@@ -1,4 +1,4 @@
-//! The library from end to end: `cargo run --example library -- CACHE NEW_RUN [PHOTO...]`
+// The library from end to end: `cargo run --example library -- CACHE NEW_RUN [PHOTO...]`
 
 use std::path::PathBuf;
 

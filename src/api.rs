@@ -75,7 +75,11 @@ pub struct CachedImage {
 
 impl SceneGraph {
     fn new(scene: &Scene, names: &Vocabulary) -> Self {
-        let objects = scene.objects.iter().map(|object| Object { label: names.classes[object.label as usize].clone(), bbox: object.bbox, score: object.score });
+        let objects = scene.objects.iter().map(|object| Object {
+            label: names.classes[object.label as usize].clone(),
+            bbox: object.bbox,
+            score: object.score,
+        });
         let relations = scene.relations.iter().map(|relation| Relation {
             subject: relation.subject as usize,
             predicate: names.predicates[relation.predicate as usize].clone(),
@@ -101,7 +105,8 @@ impl Cache {
 
     /// Reads one image. Its shard's checksum is checked the first time.
     pub fn image(&self, name: &str) -> Result<CachedImage> {
-        let Some(example) = self.numbers.get(name).map(|&image| self.corpus.example(image)).transpose()?.flatten() else {
+        let Some(example) = self.numbers.get(name).map(|&image| self.corpus.example(image)).transpose()?.flatten()
+        else {
             bail!("{} has no features of an image named {name}", self.corpus.cache().dir().display());
         };
         let matrix = |rows: Rows| {
@@ -139,7 +144,10 @@ impl Run {
         let photos = Photos { photos: predict::list(photos)?, vocabulary, exif: Exif::Apply };
         let mut paths = photos.photos.iter().filter_map(|(path, _)| path.as_deref());
         let mut sink = |_: &str, scene: Result<Scene>| {
-            each(paths.next().expect("one result a photo, in order"), scene.map(|scene| SceneGraph::new(&scene, vocabulary)));
+            each(
+                paths.next().expect("one result a photo, in order"),
+                scene.map(|scene| SceneGraph::new(&scene, vocabulary)),
+            );
             Ok(())
         };
         let device = Device::open(options.compute, progress)?;

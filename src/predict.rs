@@ -76,13 +76,22 @@ impl<'a> Predictor<'a> {
 
     fn ranker(&self) -> Ranker<'_> {
         let ranker = Ranker::new(&self.run.blueprint, &self.model, self.device.torch);
-        Ranker { logit_adjustment: self.logit_adjustment, per_pair: vec![self.options.per_pair], depth: self.options.top, ..ranker }
+        Ranker {
+            logit_adjustment: self.logit_adjustment,
+            per_pair: vec![self.options.per_pair],
+            depth: self.options.top,
+            ..ranker
+        }
     }
 
     /// The answer under the name of the image, without the detections that no relation uses.
     fn named(&self, mut answer: Scene, asked: &Scene) -> Scene {
         let mut used = vec![self.task != Task::Sgdet; answer.objects.len()];
-        answer.relations.iter().flat_map(|relation| [relation.subject, relation.object]).for_each(|end| used[end as usize] = true);
+        answer
+            .relations
+            .iter()
+            .flat_map(|relation| [relation.subject, relation.object])
+            .for_each(|end| used[end as usize] = true);
         answer.keep_objects(&used);
         Scene { image: asked.image.clone(), split: asked.split.clone(), ..answer }
     }
@@ -99,7 +108,12 @@ impl<'a> Predictor<'a> {
         Ok(())
     }
 
-    pub fn on_photos(&self, Photos { photos, vocabulary, exif }: &Photos, sink: Sink, progress: &dyn Progress) -> Result<()> {
+    pub fn on_photos(
+        &self,
+        Photos { photos, vocabulary, exif }: &Photos,
+        sink: Sink,
+        progress: &dyn Progress,
+    ) -> Result<()> {
         let classes = class_numbers(&self.run.blueprint, vocabulary);
         let mut cut = Cut::first(&self.run.blueprint, self.device, 0);
         let mut answer = |scene: &Scene, labels: &[String], entry: Result<Entry>| -> Result<Result<Scene>> {
@@ -108,7 +122,11 @@ impl<'a> Predictor<'a> {
                 Ok(shard) => shard,
                 Err(unreadable) => return Ok(Err(unreadable)),
             };
-            let example = Example { scene: scene.clone(), image: shard.image(0), rows: Vec::from_iter(0..scene.objects.len() as u32) };
+            let example = Example {
+                scene: scene.clone(),
+                image: shard.image(0),
+                rows: Vec::from_iter(0..scene.objects.len() as u32),
+            };
             let questions = [question(self.task, &example, &classes)?];
             loop {
                 match guard(|| Ok(self.ranker().answer(&questions, cut).remove(0))) {
@@ -119,14 +137,17 @@ impl<'a> Predictor<'a> {
         };
 
         if self.run.blueprint.layout.width == 0 {
-            return photos.iter().try_for_each(|(_, scene)| sink(&scene.image, answer(scene, &[], boxes_alone(scene))?));
+            return photos
+                .iter()
+                .try_for_each(|(_, scene)| sink(&scene.image, answer(scene, &[], boxes_alone(scene))?));
         }
         let checkpoint = self.checkpoint(progress)?;
-        let runner = Runner::load(&checkpoint, &self.run.detector_vocabulary(), self.device)?;
+        let runner = Runner::load(&checkpoint, self.run.detector_vocabulary(), self.device)?;
         let labels = runner.class_layer().labels.clone();
         let mut missing = photos.iter().filter(|(path, _)| path.is_none());
         missing.try_for_each(|(_, scene)| sink(&scene.image, Err(Error::new("its photo was not found"))))?;
-        let jobs: Vec<(&Path, &Scene)> = photos.iter().filter_map(|(path, scene)| Some((path.as_deref()?, scene))).collect();
+        let jobs: Vec<(&Path, &Scene)> =
+            photos.iter().filter_map(|(path, scene)| Some((path.as_deref()?, scene))).collect();
         progress.begin("predicting", jobs.len() as u64, "photos");
         stream(runner, &jobs, *exif, progress, |scene, entry| sink(&scene.image, answer(scene, &labels, entry)?))?;
         progress.end();
@@ -149,7 +170,8 @@ impl<'a> Predictor<'a> {
                 "import the new photos' features into a cache, and use `relcache predict --cache DIR`"
             );
         }
-        let (name, revision) = self.options.detector.as_ref().map_or((&origin.name, origin.revision.as_deref()), |name| (name, None));
+        let (name, revision) =
+            self.options.detector.as_ref().map_or((&origin.name, origin.revision.as_deref()), |name| (name, None));
         let checkpoint = Checkpoint::find(name, revision, &detector::Options::from_origin(origin), progress)
             .map_err(|error| error.with_help("if the run's detector is somewhere else now, name it with --detector"))?;
         let differences = origin.differences(&checkpoint.origin());
@@ -162,7 +184,13 @@ impl<'a> Predictor<'a> {
 
 fn boxes_alone(scene: &Scene) -> Result<Entry> {
     let size = scene.size.ok_or_else(|| Error::new("neither the annotations nor a photo give its size"))?;
-    Ok(Entry { name: scene.image.clone(), photo: String::new(), size, annotated: scene.boxes(), features: Default::default() })
+    Ok(Entry {
+        name: scene.image.clone(),
+        photo: String::new(),
+        size,
+        annotated: scene.boxes(),
+        features: Default::default(),
+    })
 }
 
 /// Photos and folders of photos, each named by its path, with no boxes.
@@ -171,5 +199,8 @@ pub(crate) fn list(paths: &[PathBuf]) -> Result<Vec<(Option<PathBuf>, Scene)>> {
     if photos.is_empty() {
         bail!("there are no photos in {}", crate::text::few(paths.iter().map(|path| path.display()), 3));
     }
-    Ok(photos.into_iter().map(|path| (Some(path.clone()), Scene { image: path.display().to_string(), ..Default::default() })).collect())
+    Ok(photos
+        .into_iter()
+        .map(|path| (Some(path.clone()), Scene { image: path.display().to_string(), ..Default::default() }))
+        .collect())
 }

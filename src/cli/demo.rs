@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use super::compute_args::ComputeArgs;
 use super::predict::Pictures;
 use super::terminal::Terminal;
-use super::{extract, figures, output, train};
+use super::{extract, figures, output, report, train};
 use crate::cache::{Part, Storage};
 use crate::device::{Compute, Device};
 use crate::error::Result;
@@ -16,9 +16,6 @@ use crate::run::{EvalOptions, Run};
 use crate::scene::{TEST, Task};
 use crate::train::TrainOptions;
 use crate::{dataset, demo, detector};
-
-/// The drawn scenes are simple enough for a small input, which makes the detector about three times as fast.
-const INPUT_SIZE: u32 = 448;
 
 const PICTURES: usize = 6;
 
@@ -30,7 +27,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "DIR", default_value = "relcache-demo")]
     out: PathBuf,
     /// Scenes to draw
-    #[arg(long, value_name = "N", default_value = "200", value_parser = clap::value_parser!(u32).range(10..=100_000))]
+    #[arg(long, value_name = "N", default_value = "140", value_parser = clap::value_parser!(u32).range(10..=100_000))]
     scenes: u32,
     /// A hub id or a checkpoint's folder
     #[arg(long, value_name = "NAME", default_value = detector::DEFAULT)]
@@ -41,18 +38,17 @@ pub(super) struct Args {
 
 impl Args {
     pub fn run(self, terminal: &Terminal) -> Result<ExitCode> {
-        let [data, cache, run_dir, pictures, page] = ["data", "cache", "run", "pictures", "report.html"].map(|name| self.out.join(name));
+        let [data, cache, run_dir, pictures, page] =
+            ["data", "cache", "run", "pictures", "report.html"].map(|name| self.out.join(name));
         let compute = self.compute.compute();
         let step = |command: String| terminal.note(&format!("\n$ relcache {command}"));
         terminal.stop_gracefully()?;
         let scenes = demo::write_sample(&data, self.scenes as usize, 0)?;
 
-        let size = (self.detector == detector::DEFAULT).then_some(INPUT_SIZE);
-        let detector = size.map_or(format!("--detector {}", self.detector), |size| format!("--size {size}"));
-        step(format!("extract {} --cache {} {detector}", scenes.display(), cache.display()));
+        step(format!("extract {} --cache {} --detector {}", scenes.display(), cache.display(), self.detector));
         let options = crate::extract::Options {
             detector: self.detector,
-            detector_options: detector::Options { size, ..Default::default() },
+            detector_options: Default::default(),
             storage: Storage::F16,
             part: Part::WHOLE,
             redetect: false,
@@ -60,7 +56,13 @@ impl Args {
             source: extract::source(&scenes, &[]),
         };
         let dataset = dataset::read(&scenes, &Default::default(), terminal)?;
-        extract::print(&crate::extract::extract(dataset, &cache, options, &Device::open(compute, terminal)?, terminal)?)?;
+        extract::print(&crate::extract::extract(
+            dataset,
+            &cache,
+            options,
+            &Device::open(compute, terminal)?,
+            terminal,
+        )?)?;
 
         step(format!("train --cache {} --run {} --resume", cache.display(), run_dir.display()));
         let options = TrainOptions { resume: true, compute, ..Default::default() };
@@ -68,8 +70,11 @@ impl Args {
 
         step(format!("eval --run {}", run_dir.display()));
         let run = Run::open(&run_dir)?;
-        figures::print(&run.evaluate(&EvalOptions { compute, ..Default::default() }, terminal)?, false)?;
+        let options = EvalOptions { compute, ..Default::default() };
+        figures::print(&run.evaluate(&options, terminal)?, false)?;
 
+        step(format!("report {} --out {}", run_dir.display(), page.display()));
+        report::write(&[run_dir], &options, &[], &page, terminal)?;
         draw(&run, &data, &pictures, compute, terminal)?;
         output::line(format!("\npictures: {}\nreport:   {}", pictures.display(), page.display()))?;
         Ok(ExitCode::SUCCESS)
@@ -80,10 +85,16 @@ impl Args {
 fn draw(run: &Run, data: &Path, dir: &Path, compute: Compute, terminal: &Terminal) -> Result<()> {
     let corpus = run.corpus(None, None, terminal)?;
     let images: Vec<usize> = corpus.labels().images_of(TEST).into_iter().take(PICTURES).collect();
-    let photos = images.iter().map(|&image| corpus.labels().scene(image)).map(|scene| (Some(data.join(&scene.image)), scene));
+    let photos =
+        images.iter().map(|&image| corpus.labels().scene(image)).map(|scene| (Some(data.join(&scene.image)), scene));
     let vocabulary = &run.blueprint.vocabulary;
     let photos = Photos { photos: photos.collect(), vocabulary, exif: Default::default() };
     let mut pictures = Pictures::new(dir, &photos, vocabulary, 4)?;
     let (options, device) = (PredictOptions::default(), Device::open(compute, &())?);
-    Predictor::new(run, Task::Sgdet, &options, &device)?.on_cache(&corpus, &images, &mut |_, scene| pictures.draw(&scene?), terminal)
+    Predictor::new(run, Task::Sgdet, &options, &device)?.on_cache(
+        &corpus,
+        &images,
+        &mut |_, scene| pictures.draw(&scene?),
+        terminal,
+    )
 }

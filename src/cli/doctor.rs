@@ -21,12 +21,17 @@ pub(super) struct Args {
 impl Args {
     /// A machine without CUDA is not a failure: everything runs on the CPU.
     pub fn run(self) -> Result<ExitCode> {
-        let (folder, cuda_build, threads) = (option_env!("RELCACHE_LIBTORCH"), tch::utils::has_cudart(), tch::get_num_threads());
+        let (folder, cuda_build, threads) =
+            (option_env!("RELCACHE_LIBTORCH"), tch::utils::has_cudart(), tch::get_num_threads());
         let (cards, no_cuda) = cards().map_or_else(|error| (Vec::new(), Some(error)), |cards| (cards, None));
         let faults: Vec<Option<Error>> = cards.iter().map(|card| try_card(card).err()).collect();
-        let explain = |error: &Error| format!("{error}{}", error.help().map(|help| format!("; {help}")).unwrap_or_default());
+        let explain =
+            |error: &Error| format!("{error}{}", error.help().map(|help| format!("; {help}")).unwrap_or_default());
         if self.json {
-            let cards = cards.iter().zip(&faults).map(|(card, fault)| json!({ "card": card, "problem": fault.as_ref().map(explain) }));
+            let cards = cards
+                .iter()
+                .zip(&faults)
+                .map(|(card, fault)| json!({ "card": card, "problem": fault.as_ref().map(explain) }));
             output::json(&json!({
                 "relcache": env!("CARGO_PKG_VERSION"),
                 "libtorch": { "version": torch_version(), "cuda": cuda_build, "folder": folder },
@@ -45,7 +50,10 @@ impl Args {
         for (card, fault) in cards.iter().zip(&faults) {
             let [major, minor] = card.capability;
             rows.push((format!("cuda:{}", card.index), format!("sm_{major}{minor}, {}", card.describe())));
-            rows.push((String::new(), fault.as_ref().map_or("works".into(), |error| format!("does not work: {}", explain(error)))));
+            rows.push((
+                String::new(),
+                fault.as_ref().map_or("works".into(), |error| format!("does not work: {}", explain(error))),
+            ));
         }
         output::table(&[], 2, rows.into_iter().map(|(name, text)| vec![name, text]))?;
         Ok(ExitCode::SUCCESS)

@@ -24,6 +24,9 @@ pub(super) struct Args {
 
 impl Args {
     pub fn run(self, terminal: &Terminal) -> Result<ExitCode> {
+        if crate::run::is_run(&self.path) {
+            return super::inspect_run::run(&self.path, false, self.json).map(|()| ExitCode::SUCCESS);
+        }
         inspect_dataset::run(&self.path, &self.dataset, self.json, terminal)?;
         Ok(ExitCode::SUCCESS)
     }

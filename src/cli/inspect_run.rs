@@ -17,7 +17,10 @@ pub(super) fn run(dir: &Path, verify: bool, as_json: bool) -> Result<()> {
     let best = history.iter().rfind(|epoch| epoch.best);
     if verify {
         let expected = |name: &&str| dir.join(name).exists() || (*name == HEAD && best.is_some());
-        [HEAD, CHECKPOINT].into_iter().filter(expected).try_for_each(|name| read_checked::<IgnoredAny>(&dir.join(name)).map(drop))?;
+        [HEAD, CHECKPOINT]
+            .into_iter()
+            .filter(expected)
+            .try_for_each(|name| read_checked::<IgnoredAny>(&dir.join(name)).map(drop))?;
     }
     let (header, cache) = (&manifest.cache.header, manifest.cache.place.find(dir));
     let peak = history.iter().map(|epoch| epoch.peak_memory_bytes).max();
@@ -39,9 +42,14 @@ pub(super) fn run(dir: &Path, verify: bool, as_json: bool) -> Result<()> {
     }
 
     let mut rows = vec![("epochs".to_owned(), format!("{} of {} done", history.len(), manifest.settings.epochs))];
-    rows.extend(best.map(|best| ("kept".into(), best.line(manifest.settings.epochs, &manifest.settings.validation.metric))));
+    rows.extend(
+        best.map(|best| ("kept".into(), best.line(manifest.settings.epochs, &manifest.settings.validation.metric))),
+    );
     rows.extend(peak.map(|peak| ("peak memory".into(), bytes(peak))));
-    rows.push(("vocabulary".into(), format!("{}, {}", count(run.classes().len(), "class"), count(run.predicates().len(), "predicate"))));
+    rows.push((
+        "vocabulary".into(),
+        format!("{}, {}", count(run.classes().len(), "class"), count(run.predicates().len(), "predicate")),
+    ));
     rows.push(("cache".into(), format!("{} (fingerprint {})", cache.display(), header.fingerprint)));
     rows.extend(manifest.labels.as_ref().map(|labels| ("labels".into(), labels.find(dir).display().to_string())));
     rows.extend(manifest.init.as_ref().map(|init| ("started from".into(), init.find(dir).display().to_string())));

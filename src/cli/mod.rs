@@ -3,12 +3,16 @@
 mod compare;
 mod compute_args;
 mod dataset_args;
+mod demo;
+mod doctor;
 mod eval;
 mod extract;
 mod figures;
 mod inspect;
 mod inspect_dataset;
+mod inspect_run;
 mod output;
+mod predict;
 mod report;
 mod runs;
 mod score;
@@ -38,10 +42,13 @@ enum Command {
     Extract(extract::Args),
     Train(train::Args),
     Eval(eval::Args),
+    Predict(predict::Args),
     Score(score::Args),
     Compare(compare::Args),
     Report(report::Args),
     Inspect(inspect::Args),
+    Doctor(doctor::Args),
+    Demo(demo::Args),
     /// Print a shell's completion script
     #[command(
         after_help = "Example:\n  relcache completions bash > ~/.local/share/bash-completion/completions/relcache"
@@ -58,10 +65,13 @@ impl Command {
             Self::Extract(args) => args.run(terminal),
             Self::Train(args) => args.run(terminal),
             Self::Eval(args) => args.run(terminal),
+            Self::Predict(args) => args.run(terminal),
             Self::Score(args) => args.run(terminal),
             Self::Compare(args) => args.run(terminal),
             Self::Report(args) => args.run(terminal),
             Self::Inspect(args) => args.run(terminal),
+            Self::Doctor(args) => args.run(),
+            Self::Demo(args) => args.run(terminal),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "relcache", &mut script);

@@ -111,10 +111,12 @@ impl Args {
         } else {
             let mut boxes = self.read_boxes(terminal)?;
             let photos = self.photos(boxes.as_mut(), run.blueprint.layout.width > 0, terminal)?;
-            let (names, exif) = boxes.as_ref().map_or((vocabulary, self.exif.unwrap_or_default()), |d| (&d.vocabulary, d.exif));
+            let (names, exif) =
+                boxes.as_ref().map_or((vocabulary, self.exif.unwrap_or_default()), |d| (&d.vocabulary, d.exif));
             let photos = Photos { photos, vocabulary: names, exif };
             let drawn = self.top.filter(|&top| top <= MOST_DRAWN).unwrap_or(DRAWN);
-            let mut pictures = self.draw.as_deref().map(|dir| Pictures::new(dir, &photos, vocabulary, drawn)).transpose()?;
+            let mut pictures =
+                self.draw.as_deref().map(|dir| Pictures::new(dir, &photos, vocabulary, drawn)).transpose()?;
             let mut sink = |image: &str, scene: Result<Scene>| {
                 print(image, &scene)?;
                 pictures.as_mut().zip(scene.ok()).map_or(Ok(()), |(pictures, scene)| pictures.draw(&scene))
@@ -136,7 +138,12 @@ impl Args {
     }
 
     /// The photos to predict for, with their boxes if there are any.
-    fn photos(&self, boxes: Option<&mut Dataset>, needs_pixels: bool, terminal: &Terminal) -> Result<Vec<(Option<PathBuf>, Scene)>> {
+    fn photos(
+        &self,
+        boxes: Option<&mut Dataset>,
+        needs_pixels: bool,
+        terminal: &Terminal,
+    ) -> Result<Vec<(Option<PathBuf>, Scene)>> {
         let Some(dataset) = boxes else { return predict::list(&self.photos) };
         let sizes_suffice = !needs_pixels && self.draw.is_none() && self.photos.is_empty();
         let paths = match sizes_suffice && dataset.scenes.iter().all(|scene| scene.size.is_some()) {
@@ -176,16 +183,22 @@ pub(super) struct Pictures<'a> {
 impl<'a> Pictures<'a> {
     pub fn new(dir: &'a Path, photos: &'a Photos, vocabulary: &'a Vocabulary, relations: usize) -> Result<Self> {
         std::fs::create_dir_all(dir).at(dir)?;
-        let sources = photos.photos.iter().filter_map(|(path, scene)| Some((scene.image.as_str(), path.as_deref()?))).collect();
+        let sources =
+            photos.photos.iter().filter_map(|(path, scene)| Some((scene.image.as_str(), path.as_deref()?))).collect();
         Ok(Self { dir, sources, exif: photos.exif, vocabulary, relations, stems: HashMap::new() })
     }
 
     pub fn draw(&mut self, scene: &Scene) -> Result<()> {
         let Some(source) = self.sources.get(scene.image.as_str()) else { return Ok(()) };
-        let photo = photo::decode(&std::fs::read(source).at(source)?, self.exif).map_err(|error| error.within(source.display()))?;
+        let photo = photo::decode(&std::fs::read(source).at(source)?, self.exif)
+            .map_err(|error| error.within(source.display()))?;
         let stem = source.file_stem().unwrap_or_default().to_string_lossy();
         let times = self.stems.entry(stem.to_lowercase()).and_modify(|times| *times += 1).or_insert(1);
-        let path = self.dir.join(if *times > 1 { format!("{stem}_relations_{times}.jpg") } else { format!("{stem}_relations.jpg") });
+        let path = self.dir.join(if *times > 1 {
+            format!("{stem}_relations_{times}.jpg")
+        } else {
+            format!("{stem}_relations.jpg")
+        });
         let mut bytes = Vec::new();
         let picture = report::draw(&photo, scene, self.vocabulary, self.relations);
         picture.write_with_encoder(image::codecs::jpeg::JpegEncoder::new_with_quality(&mut bytes, 92)).at(&path)?;

@@ -4,6 +4,7 @@ mod pipeline;
 mod plan;
 
 use std::path::Path;
+use std::sync::mpsc;
 use std::time::Instant;
 
 use serde::Serialize;
@@ -12,7 +13,7 @@ use crate::cache::{Cache, ClassLayer, Entry, Header, Layout, Origin, Outcome, Pa
 use crate::dataset::Dataset;
 use crate::detector::{self, Checkpoint};
 use crate::device::{Device, guard};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::progress::Progress;
 use crate::scene::Scene;
 use crate::store::checksum;
@@ -22,6 +23,9 @@ use plan::Plan;
 
 /// The `--detector` that caches boxes alone.
 pub(crate) const NO_DETECTOR: &str = "none";
+
+/// Images that may wait while a shard is being written.
+const WRITE_BEHIND: usize = 256;
 
 pub(crate) struct Options {
     pub detector: String,
@@ -127,21 +131,27 @@ fn detect(
             .reusable_class_layer()
             .map_or_else(|| guard(|| checkpoint.class_layer(&dataset.vocabulary, device)), Ok);
     }
-    let jobs = plan.todo.iter().filter_map(|&i| Some((photos[i].as_deref()?, &dataset.scenes[i])));
+    let jobs: Vec<_> = plan.todo.iter().filter_map(|&i| Some((photos[i].as_deref()?, &dataset.scenes[i]))).collect();
     let runner = Runner::load(checkpoint, &dataset.vocabulary, device)?;
     let class_layer = runner.class_layer().clone();
     let mut shards = writer.shards(&class_layer.labels, shard_images)?;
     progress.begin("extracting", plan.todo.len() as u64, "photos");
-    let outcome = stream(runner, &jobs.collect::<Vec<_>>(), dataset.exif, progress, |scene, entry| match entry {
-        Ok(entry) => shards.push(entry),
-        Err(error) => {
-            plan.skipped.push(plan::skip(scene, error, progress));
-            Ok(())
-        }
+    let (sender, entries) = mpsc::sync_channel(WRITE_BEHIND);
+    let (detected, written) = std::thread::scope(|scope| {
+        // Whatever stops the work, the images that are done are worth keeping.
+        let writing =
+            scope.spawn(move || entries.into_iter().try_for_each(|entry| shards.push(entry)).and(shards.flush()));
+        let detected = stream(runner, &jobs, dataset.exif, progress, move |scene, entry| match entry {
+            Ok(entry) => sender.send(entry).map_err(Error::new),
+            Err(error) => {
+                plan.skipped.push(plan::skip(scene, error, progress));
+                Ok(())
+            }
+        });
+        (detected, writing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     });
     progress.end();
-    // Whatever stopped the work, the images that are done are worth keeping.
-    outcome.and(shards.flush())?;
+    written.and(detected)?;
     Ok(class_layer)
 }
 

@@ -1,4 +1,4 @@
-//! Decoding ahead of the detector, and handing its results on behind it.
+//! Running the detector, with photos decoded ahead of it.
 
 use std::path::Path;
 use std::sync::mpsc;
@@ -90,64 +90,56 @@ fn decode(path: &Path, scene: &Scene, exif: Exif, preprocess: &Preprocess) -> Re
     Ok(Decoded { photo: checksum(&bytes), size, annotated: scene.boxes(), input: preprocess.apply(&picture)? })
 }
 
-/// Runs each photo, with its scene's boxes, through the detector. `sink` gets the results in order, on a thread of its
-/// own; a photo that cannot be read gives it an error in place of an entry. An error from `sink` ends the work.
+/// Runs each photo, with its scene's boxes, through the detector. `sink` gets the results in order; a photo that cannot
+/// be read gives it an error in place of an entry. An error from `sink` ends the work.
 pub(crate) fn stream(
     mut runner: Runner,
     jobs: &[(&Path, &Scene)],
     exif: Exif,
     progress: &dyn Progress,
-    mut sink: impl FnMut(&Scene, Result<Entry>) -> Result<()> + Send,
+    mut sink: impl FnMut(&Scene, Result<Entry>) -> Result<()>,
 ) -> Result<()> {
-    let (preprocess, group) = (runner.checkpoint.preprocess(), runner.batch);
+    let preprocess = runner.checkpoint.preprocess();
+    // Enough at once to keep every core decoding, however small a batch is.
+    let group = rayon::current_num_threads().next_multiple_of(runner.batch);
     std::thread::scope(|scope| {
-        let (decoded_out, decoded_in) = mpsc::sync_channel::<Vec<(&Scene, Result<Decoded>)>>(2);
-        let (entries_out, entries_in) = mpsc::sync_channel::<(&Scene, Result<Entry>)>(2 * CARD_BATCH);
+        let (sender, groups) = mpsc::sync_channel::<Vec<(&Scene, Result<Decoded>)>>(2);
         scope.spawn(move || {
-            // A few groups at once keep every core decoding, however small a group is.
-            jobs.chunks(rayon::current_num_threads().next_multiple_of(group)).try_for_each(|jobs| {
+            jobs.chunks(group).try_for_each(|jobs| {
                 let decoded = jobs.par_iter().map(|&(path, scene)| (scene, decode(path, scene, exif, &preprocess)));
-                decoded_out.send(decoded.collect()).ok()
+                sender.send(decoded.collect()).ok()
             })
         });
-        let behind = scope.spawn(move || {
-            entries_in.into_iter().try_for_each(|(scene, entry)| sink(scene, entry).inspect(|()| progress.advance(1)))
-        });
-
-        let detect_all = move || {
-            for group in decoded_in {
-                if progress.should_stop() {
-                    return Err(Error::of(ErrorKind::Interrupted, "interrupted")
-                        .with_help("the same command goes on from here"));
-                }
-                let readable = group.iter().filter_map(|(_, decoded)| decoded.as_ref().ok());
-                let photos: Vec<_> = readable.map(|decoded| (&decoded.input, decoded.annotated.as_slice())).collect();
-                let mut features = match runner.detect(&photos, progress) {
-                    Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-                        let Runner { checkpoint, vocabulary, device, detector, .. } = runner;
-                        drop(detector);
-                        return Err(too_small(
-                            checkpoint,
-                            vocabulary,
-                            device,
-                            photos.into_iter().max_by_key(|p| p.1.len()),
-                        ));
-                    }
-                    other => other?.into_iter(),
-                };
-                for (scene, decoded) in group {
-                    let entry = decoded.map(|Decoded { photo, size, annotated, .. }| {
-                        let features = features.next().expect("the detector gives one result a photo");
-                        Entry { name: scene.image.clone(), photo, size, annotated, features }
-                    });
-                    if entries_out.send((scene, entry)).is_err() {
-                        return Ok(());
-                    }
-                }
+        for group in groups {
+            if progress.should_stop() {
+                return Err(
+                    Error::of(ErrorKind::Interrupted, "interrupted").with_help("the same command goes on from here")
+                );
             }
-            Ok(())
-        };
-        let detected = detect_all();
-        behind.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(detected)
+            let readable = group.iter().filter_map(|(_, decoded)| decoded.as_ref().ok());
+            let photos: Vec<_> = readable.map(|decoded| (&decoded.input, decoded.annotated.as_slice())).collect();
+            let mut features = match runner.detect(&photos, progress) {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                    let Runner { checkpoint, vocabulary, device, detector, .. } = runner;
+                    drop(detector);
+                    return Err(too_small(
+                        checkpoint,
+                        vocabulary,
+                        device,
+                        photos.into_iter().max_by_key(|photo| photo.1.len()),
+                    ));
+                }
+                other => other?.into_iter(),
+            };
+            for (scene, decoded) in group {
+                let entry = decoded.map(|Decoded { photo, size, annotated, .. }| {
+                    let features = features.next().expect("the detector gives one result a photo");
+                    Entry { name: scene.image.clone(), photo, size, annotated, features }
+                });
+                sink(scene, entry)?;
+                progress.advance(1);
+            }
+        }
+        Ok(())
     })
 }

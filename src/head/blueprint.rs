@@ -20,7 +20,14 @@ pub(crate) struct Blueprint {
 }
 
 impl Blueprint {
-    pub fn new(settings: Settings, vocabulary: Vocabulary, layout: Layout, class_layer: Option<ClassLayer>, prior: Prior, scaling: Scaling) -> Self {
+    pub fn new(
+        settings: Settings,
+        vocabulary: Vocabulary,
+        layout: Layout,
+        class_layer: Option<ClassLayer>,
+        prior: Prior,
+        scaling: Scaling,
+    ) -> Self {
         let numbered = || vocabulary.classes.iter().cloned().zip(0..);
         let class_numbers = numbered().map(|(name, number)| (name.to_lowercase(), number)).chain(numbered()).collect();
         Self { settings, vocabulary, layout, class_layer, prior, scaling, class_numbers }
@@ -28,7 +35,9 @@ impl Blueprint {
 
     /// The detector's label of each detection, where the model has a class of that name.
     pub(super) fn detection_labels(&self, image: &Image) -> Vec<Option<u32>> {
-        let number = |name: &String| self.class_numbers.get(name).or_else(|| self.class_numbers.get(&name.to_lowercase())).copied();
+        let number = |name: &String| {
+            self.class_numbers.get(name).or_else(|| self.class_numbers.get(&name.to_lowercase())).copied()
+        };
         image.detection_labels.iter().map(|&label| image.label_names.get(label as usize).and_then(number)).collect()
     }
 
@@ -86,7 +95,8 @@ impl Blueprint {
     /// The memory that an image's objects take, with the detections that are only judged, counted in pairs.
     pub fn objects_as_pairs(&self, objects: usize, judged: usize) -> usize {
         let prompt = self.scaling.prompt_mean.len();
-        let object = 2 * self.layout.width + 3 * prompt + 6 * self.vocabulary.classes.len() + 6 * self.settings.head.width;
+        let object =
+            2 * self.layout.width + 3 * prompt + 6 * self.vocabulary.classes.len() + 6 * self.settings.head.width;
         let grid = self.cells() * (self.layout.grid_width + 3 * self.settings.head.width);
         (size_of::<f32>() * (objects * object + judged * 320 + grid)).div_ceil(self.pair_bytes())
     }

@@ -3,8 +3,8 @@
 
 use tch::{Kind, Tensor};
 
-use super::objects::{CANDIDATE, OBJECT};
 use super::layers::{Dropout, Linear};
+use super::objects::{CANDIDATE, OBJECT};
 use super::parameters::{Builder, Group, Init, Side};
 use super::{Blueprint, Graph, Objects, detections, geometry};
 use crate::class_layer::Classifier;
@@ -43,7 +43,9 @@ struct Detector {
 impl ObjectClassifier {
     pub(super) fn new(builder: &mut Builder, blueprint: &Blueprint) -> Self {
         let device = builder.device;
-        let mut zeros = |name, sides: &[Side]| builder.add(&format!("classifier.{name}"), sides, Init::Constant(0.0), Group::Classifier);
+        let mut zeros = |name, sides: &[Side]| {
+            builder.add(&format!("classifier.{name}"), sides, Init::Constant(0.0), Group::Classifier)
+        };
         let layer = blueprint.class_layer.as_ref().filter(|layer| !layer.labels.is_empty());
         let places = Vocabulary::match_names(&blueprint.vocabulary.classes, layer.map_or(&[], |layer| &layer.labels));
         let detector = layer.map(|layer| Detector {
@@ -59,7 +61,13 @@ impl ObjectClassifier {
             by_box: zeros("by_box", &[Side::Classes, Side::Plain(OBJECT)]),
             box_gains: upload(&[&[0.5f32; geometry::BOX][..], &[3.0, 3.0]].concat(), &[-1], device),
             keep_label: zeros("keep_label", &[Side::UnknownAndClasses, Side::Plain(KEEP_WIDTH)]),
-            keep_in: Linear::in_group(builder, "classifier.keep_in", CANDIDATE, Side::Plain(KEEP_WIDTH), Group::Classifier),
+            keep_in: Linear::in_group(
+                builder,
+                "classifier.keep_in",
+                CANDIDATE,
+                Side::Plain(KEEP_WIDTH),
+                Group::Classifier,
+            ),
             keep_dropout: Dropout::new(builder, "keep", KEEP_WIDTH, blueprint.settings.head.dropout * 2.0 / 3.0),
             keep_out: Linear::in_group(builder, "classifier.keep_out", KEEP_WIDTH, Side::Plain(1), Group::Classifier),
         }
@@ -78,8 +86,10 @@ impl ObjectClassifier {
 
     /// `[candidates]`: the logit that a detection stands for a true object.
     pub fn keep_logits(&self, objects: &Objects) -> Tensor {
-        let hidden = self.keep_in.forward(&objects.candidates) + self.keep_label.index_select(0, &objects.candidate_labels);
-        self.keep_out.forward(&self.keep_dropout.forward(hidden.silu(), objects.candidate_noise.as_ref())).view([-1]) - 1.5
+        let hidden =
+            self.keep_in.forward(&objects.candidates) + self.keep_label.index_select(0, &objects.candidate_labels);
+        self.keep_out.forward(&self.keep_dropout.forward(hidden.silu(), objects.candidate_noise.as_ref())).view([-1])
+            - 1.5
     }
 
     /// Each graph's objects' scores and labels. A graph is all annotated boxes, or all of an image's detections.
@@ -93,7 +103,11 @@ impl ObjectClassifier {
         let mut rest = scores.as_mut_slice();
         let label = |graph: &Graph| {
             let scores = rest.split_off_mut(..graph.len() * classes).expect("the graphs are those of the objects");
-            if detected { detections::relabel(scores, &graph.boxes) } else { scores.chunks(classes).map(detections::best).collect() }
+            if detected {
+                detections::relabel(scores, &graph.boxes)
+            } else {
+                scores.chunks(classes).map(detections::best).collect()
+            }
         };
         graphs.iter().map(label).collect()
     }

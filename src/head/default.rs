@@ -38,7 +38,8 @@ fn prompts(blueprint: &Blueprint, device: tch::Device) -> Option<Tensor> {
     let rows = Vocabulary::match_names(&blueprint.vocabulary.classes, &layer.labels).into_iter().flat_map(|place| {
         let Some(place) = place else { return vec![0.0; width] };
         let embedding = layer.embeddings.values[place as usize * width..].iter();
-        let centred: Vec<f32> = embedding.zip(&blueprint.scaling.prompt_mean).map(|(value, mean)| value - mean).collect();
+        let centred: Vec<f32> =
+            embedding.zip(&blueprint.scaling.prompt_mean).map(|(value, mean)| value - mean).collect();
         let spread = (centred.iter().map(|value| value * value).sum::<f32>() / width as f32).sqrt().max(1e-9);
         centred.into_iter().map(|value| 0.4 * value / spread).collect()
     });
@@ -49,7 +50,8 @@ impl DefaultHead {
     pub fn new(builder: &mut Builder, blueprint: &Blueprint) -> Self {
         let (settings, features, values) = (&blueprint.settings.head, blueprint.layout.width, blueprint.pair_width());
         let (wide, embedding) = (Side::Plain(settings.width), Side::Plain(EMBEDDING));
-        let projection = |builder: &mut Builder| Linear::new(builder, "prompts", blueprint.scaling.prompt_mean.len(), embedding);
+        let projection =
+            |builder: &mut Builder| Linear::new(builder, "prompts", blueprint.scaling.prompt_mean.len(), embedding);
         Self {
             classes: builder.add("classes", &[Side::Classes, embedding], Init::Within(0.17), Group::Weights),
             prompts: prompts(blueprint, builder.device).map(|prompts| (prompts, projection(builder))),

@@ -21,8 +21,10 @@ pub(super) fn standing(image: &Image, boxes: &[BBox], me: usize) -> [f32; STANDI
     let [mut better_iou, mut rival_iou, mut inside_rival, mut holds_rival, mut holds, mut inside] = [0f32; 6];
     for (other, &theirs) in boxes.iter().enumerate() {
         let (their_score, their_area, both) = (score(other), area(theirs), mine.overlap(&theirs) as f32);
-        let (is_better, is_alike) = (their_score > my_score, image.detection_labels[other] == image.detection_labels[me]);
-        let (if_better, if_alike, if_rival) = (f32::from(is_better), f32::from(is_alike), f32::from(is_better && is_alike));
+        let (is_better, is_alike) =
+            (their_score > my_score, image.detection_labels[other] == image.detection_labels[me]);
+        let (if_better, if_alike, if_rival) =
+            (f32::from(is_better), f32::from(is_alike), f32::from(is_better && is_alike));
         better += if_better;
         alike += if_alike;
         rivals += if_rival;
@@ -56,11 +58,18 @@ pub(super) fn standing(image: &Image, boxes: &[BBox], me: usize) -> [f32; STANDI
 
 /// For each detection, the true object that it stands for. No object has two: a duplicate stands for none.
 /// Both sides prefer a partner with their own label; then a detection prefers overlap, and an object score.
-pub(super) fn match_one_to_one(boxes: &[BBox], scores: &[f32], labels: &[Option<u32>], truth: &[Object]) -> Vec<Option<u32>> {
+pub(super) fn match_one_to_one(
+    boxes: &[BBox],
+    scores: &[f32],
+    labels: &[Option<u32>],
+    truth: &[Object],
+) -> Vec<Option<u32>> {
     let mut winners: Vec<Option<((bool, f32), usize)>> = vec![None; truth.len()];
     for (detection, bbox) in boxes.iter().enumerate() {
-        let fits = truth.iter().map(|object| (labels[detection] == Some(object.label), object.bbox.iou(bbox))).enumerate();
-        let claim = fits.filter(|(_, fit)| fit.1 >= MATCH).reduce(|best, next| if next.1 > best.1 { next } else { best });
+        let fits =
+            truth.iter().map(|object| (labels[detection] == Some(object.label), object.bbox.iou(bbox))).enumerate();
+        let claim =
+            fits.filter(|(_, fit)| fit.1 >= MATCH).reduce(|best, next| if next.1 > best.1 { next } else { best });
         if let Some((object, (same_label, _))) = claim {
             let merit = (same_label, scores[detection]);
             if winners[object].is_none_or(|(best, _)| merit > best) {
@@ -108,7 +117,10 @@ mod tests {
     #[test]
     fn an_object_keeps_the_detection_with_its_label_over_a_better_one() {
         let truth = [Object { label: 7, bbox: boxes()[0], score: None }];
-        assert_eq!(match_one_to_one(&boxes(), &[0.9, 0.2, 0.9], &[Some(1), Some(7), Some(7)], &truth), [None, Some(0), None]);
+        assert_eq!(
+            match_one_to_one(&boxes(), &[0.9, 0.2, 0.9], &[Some(1), Some(7), Some(7)], &truth),
+            [None, Some(0), None]
+        );
         assert_eq!(match_one_to_one(&boxes(), &[0.9, 0.2, 0.9], &[None; 3], &truth), [Some(0), None, None]);
     }
 

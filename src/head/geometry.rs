@@ -24,7 +24,16 @@ pub(super) fn describe_box(bbox: BBox, aspect: f32) -> [f32; BOX] {
     let [width, height] = sides(bbox);
     let [x1, y1, x2, y2] = <[f32; 4]>::from(bbox).map(|edge| 4.0 * edge - 2.0);
     let (ln_width, ln_height) = (width.ln(), height.ln());
-    [x1, y1, x2, y2, ln_width + 1.5, ln_height + 1.5, ln_width - ln_height + aspect, 2.0 * (width * height).sqrt() - 1.0]
+    [
+        x1,
+        y1,
+        x2,
+        y2,
+        ln_width + 1.5,
+        ln_height + 1.5,
+        ln_width - ln_height + aspect,
+        2.0 * (width * height).sqrt() - 1.0,
+    ]
 }
 
 /// Writes all of a pair's values but the two boxes' own, which come first.
@@ -32,10 +41,16 @@ pub(super) fn describe_pair(s: BBox, o: BBox, out: &mut [f32]) {
     let ((sx, sy), (ox, oy)) = (s.center(), o.center());
     let distance = ((ox - sx).powi(2) + (oy - sy).powi(2)).sqrt() + 1e-6;
     let ([subject, object], both) = ([s, o].map(|bbox| sides(bbox).iter().product::<f32>()), s.overlap(&o) as f32);
-    let axes = [describe_axis([s.x1, s.x2], [o.x1, o.x2], distance), describe_axis([s.y1, s.y2], [o.y1, o.y2], distance)];
+    let axes =
+        [describe_axis([s.x1, s.x2], [o.x1, o.x2], distance), describe_axis([s.y1, s.y2], [o.y1, o.y2], distance)];
     let iou = both / (subject + object - both);
     out[..2 * AXIS].copy_from_slice(axes.as_flattened());
-    out[2 * AXIS..].copy_from_slice(&[4.0 * iou, 3.0 * both / subject - 1.0, 3.0 * both / object - 1.0, 4.0 * distance - 1.0]);
+    out[2 * AXIS..].copy_from_slice(&[
+        4.0 * iou,
+        3.0 * both / subject - 1.0,
+        3.0 * both / object - 1.0,
+        4.0 * distance - 1.0,
+    ]);
 }
 
 /// The inverse hyperbolic sine: linear near 0, where touching and not touching differ, and logarithmic far away.

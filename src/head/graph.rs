@@ -31,7 +31,13 @@ impl<'a> Graph<'a> {
 
     pub fn detected(image: Image<'a>) -> Self {
         let boxes = image.detection_boxes.to_vec();
-        Self { image, rows: (0..boxes.len() as u32).map(Row::Detected).collect(), labels: vec![0; boxes.len()], with_detections: true, boxes }
+        Self {
+            image,
+            rows: (0..boxes.len() as u32).map(Row::Detected).collect(),
+            labels: vec![0; boxes.len()],
+            with_detections: true,
+            boxes,
+        }
     }
 
     pub fn len(&self) -> usize {

@@ -65,7 +65,8 @@ impl Targets {
             || [zero(), zero()],
             |[classes, keep]| {
                 let truth = classes.log_softmax(1, Kind::Float).gather(1, &column(&self.classes), false).view([-1]);
-                let keep = keep.binary_cross_entropy_with_logits(&floats(&self.kept), None::<Tensor>, None, Reduction::Sum);
+                let keep =
+                    keep.binary_cross_entropy_with_logits(&floats(&self.kept), None::<Tensor>, None, Reduction::Sum);
                 [-truth.dot(&floats(&self.class_weights)), keep]
             },
         );

@@ -21,17 +21,17 @@ mod reldn;
 mod sample;
 mod scaling;
 
-pub(crate) use objects::{ObjectBatch, Objects};
-pub(crate) use pairs::{PairBatch, Pairs, Shown};
-pub(crate) use scaling::Scaling;
 pub(crate) use blueprint::Blueprint;
 use classifier::ObjectClassifier;
 pub(crate) use graph::Graph;
 pub(crate) use loss::{LOSS_PARTS, Targets};
+pub(crate) use objects::{ObjectBatch, Objects};
+pub(crate) use pairs::{PairBatch, Pairs, Shown};
 use parameters::Builder;
 pub(crate) use parameters::{Group, Parameters, Side, slice};
 pub(crate) use prior::Prior;
 pub(crate) use sample::Sample;
+pub(crate) use scaling::Scaling;
 use tch::{Device, Tensor};
 
 use crate::device::upload;

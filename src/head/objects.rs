@@ -66,23 +66,27 @@ impl ObjectBatch {
         self.gather_features(blueprint, graphs);
         let values = divide(&mut self.values, [1.0; OBJECT], graphs.iter().map(|graph| graph.len()));
         let counts = || graphs.iter().map(|graph| candidates_of(graph));
-        let (candidates, labels) = (divide(&mut self.candidates, [0.0; CANDIDATE], counts()), divide(&mut self.candidate_labels, 0, counts()));
-        (graphs, values, candidates, labels).into_par_iter().with_min_len(16).for_each(|(graph, values, candidates, labels)| {
-            let (aspect, detections) = (graph.aspect(), graph.fractions(graph.image.detection_boxes));
-            for ((out, bbox), object) in values.iter_mut().zip(graph.fractions(&graph.boxes)).zip(0..) {
-                out[..BOX].copy_from_slice(&describe_box(bbox, aspect));
-                out[BOX] = graph.is_detected(object).into();
-            }
-            for (i, out) in candidates.iter_mut().enumerate() {
-                out[..STANDING].copy_from_slice(&standing(&graph.image, &detections, i));
-                out[STANDING..].copy_from_slice(&describe_box(detections[i], aspect));
-            }
-            for (out, label) in labels.iter_mut().zip(blueprint.detection_labels(&graph.image)) {
-                *out = label.map_or(0, |label| i64::from(label) + 1);
-            }
-        });
+        let (candidates, labels) =
+            (divide(&mut self.candidates, [0.0; CANDIDATE], counts()), divide(&mut self.candidate_labels, 0, counts()));
+        (graphs, values, candidates, labels).into_par_iter().with_min_len(16).for_each(
+            |(graph, values, candidates, labels)| {
+                let (aspect, detections) = (graph.aspect(), graph.fractions(graph.image.detection_boxes));
+                for ((out, bbox), object) in values.iter_mut().zip(graph.fractions(&graph.boxes)).zip(0..) {
+                    out[..BOX].copy_from_slice(&describe_box(bbox, aspect));
+                    out[BOX] = graph.is_detected(object).into();
+                }
+                for (i, out) in candidates.iter_mut().enumerate() {
+                    out[..STANDING].copy_from_slice(&standing(&graph.image, &detections, i));
+                    out[STANDING..].copy_from_slice(&describe_box(detections[i], aspect));
+                }
+                for (out, label) in labels.iter_mut().zip(blueprint.detection_labels(&graph.image)) {
+                    *out = label.map_or(0, |label| i64::from(label) + 1);
+                }
+            },
+        );
         self.noise = graphs.iter().zip(keys).flat_map(|(graph, &key)| noise(key, 0..graph.len())).collect();
-        self.candidate_noise = graphs.iter().zip(keys).flat_map(|(graph, &key)| noise(key, 0..candidates_of(graph))).collect();
+        self.candidate_noise =
+            graphs.iter().zip(keys).flat_map(|(graph, &key)| noise(key, 0..candidates_of(graph))).collect();
     }
 
     fn gather_features(&mut self, blueprint: &Blueprint, graphs: &[&Graph]) {

@@ -109,7 +109,10 @@ impl Prior {
                 let counts: &mut [f32] = &mut all[start..];
                 own.iter().filter(|names| names[2 * role] == label).for_each(|names| counts[names[1] as usize] -= 1.0);
                 let scale = PAIR_SMOOTHING / 2.0 / (counts.iter().sum::<f32>() + CLASS_SMOOTHING);
-                counts.iter_mut().zip(&self.overall).for_each(|(count, share)| *count = (*count + CLASS_SMOOTHING * share) * scale);
+                counts
+                    .iter_mut()
+                    .zip(&self.overall)
+                    .for_each(|(count, share)| *count = (*count + CLASS_SMOOTHING * share) * scale);
             }
             all
         });

@@ -54,7 +54,12 @@ impl<'a> Sample<'a> {
         let (boxes, labels) = truth.iter().map(|object| (object.bbox, object.label)).unzip();
         let mut graph = Graph { with_detections: true, ..Graph::annotated(*image, boxes, rows, labels) };
         let mut stands_for: Vec<_> = (0..truth.len() as u32).map(Some).collect();
-        let matches = match_one_to_one(image.detection_boxes, image.detection_scores, &blueprint.detection_labels(image), &scene.objects);
+        let matches = match_one_to_one(
+            image.detection_boxes,
+            image.detection_scores,
+            &blueprint.detection_labels(image),
+            &scene.objects,
+        );
         for ((&bbox, &object), row) in image.detection_boxes.iter().zip(&matches).zip(0..) {
             let nearest = || scene.objects.iter().rev().max_by(|a, b| a.bbox.iou(&bbox).total_cmp(&b.bbox.iou(&bbox)));
             graph.labels.push(match object {
@@ -67,14 +72,25 @@ impl<'a> Sample<'a> {
             stands_for.push(object);
         }
         let (own, kept) = (prior::counted(scene), matches.iter().map(Option::is_some).collect());
-        Self { graph, own, key, pairs: Vec::new(), weights: Vec::new(), predicates: Vec::new(), contrasted: Vec::new(), stands_for, kept }
+        Self {
+            graph,
+            own,
+            key,
+            pairs: Vec::new(),
+            weights: Vec::new(),
+            predicates: Vec::new(),
+            contrasted: Vec::new(),
+            stands_for,
+            kept,
+        }
     }
 
     fn choose_pairs(&mut self, blueprint: &Blueprint, scene: &Scene, random: &mut Random) {
         let (settings, graph, count) = (&blueprint.settings, &self.graph, self.graph.len());
         let reldn = settings.head.kind == HeadKind::Reldn;
         // Without features of the annotated boxes, detections are all there is to learn from.
-        let most_of_detections = if blueprint.layout.annotated { settings.sampling.positives } else { settings.sampling.positives.max(512) };
+        let most_of_detections =
+            if blueprint.layout.annotated { settings.sampling.positives } else { settings.sampling.positives.max(512) };
         let allowed = |ends @ [s, o]: [u32; 2]| {
             graph.is_detected(s) == graph.is_detected(o)
                 && (!graph.is_detected(s) || most_of_detections > 0)
@@ -85,13 +101,18 @@ impl<'a> Sample<'a> {
         members.iter().flatten().for_each(|&(member, _)| matched[member as usize] = true);
 
         let related = related(scene, &members, reldn).into_iter().filter(|&(ends, _)| allowed(ends));
-        let (mut of_detections, mut positives): (Vec<_>, Vec<_>) = related.partition(|&([s, _], _)| graph.is_detected(s));
+        let (mut of_detections, mut positives): (Vec<_>, Vec<_>) =
+            related.partition(|&([s, _], _)| graph.is_detected(s));
         let mut is_related = vec![false; count * count];
-        positives.iter().chain(&of_detections).for_each(|&([s, o], _)| is_related[s as usize * count + o as usize] = true);
+        positives
+            .iter()
+            .chain(&of_detections)
+            .for_each(|&([s, o], _)| is_related[s as usize * count + o as usize] = true);
         random.keep(&mut of_detections, most_of_detections);
         positives.append(&mut of_detections);
 
-        let unrelated = graph.all_pairs().filter(|&[s, o]| !is_related[s as usize * count + o as usize] && allowed([s, o]));
+        let unrelated =
+            graph.all_pairs().filter(|&[s, o]| !is_related[s as usize * count + o as usize] && allowed([s, o]));
         let mut negatives = Vec::from_iter(unrelated);
         let candidates = negatives.len();
         random.keep(&mut negatives, settings.sampling.negatives);
@@ -111,9 +132,11 @@ impl<'a> Sample<'a> {
         }
         // RelDN takes the mean over what it sampled. Otherwise the sampled negatives stand for all, which keeps
         // relatedness a true probability.
-        let [positive, negative] = if reldn { [1.0 / pairs.len() as f32; 2] } else { [1.0, candidates as f32 / negatives.len() as f32] };
+        let [positive, negative] =
+            if reldn { [1.0 / pairs.len() as f32; 2] } else { [1.0, candidates as f32 / negatives.len() as f32] };
         self.weights = [vec![positive; positives.len()], vec![negative; negatives.len()]].concat();
-        self.predicates = positives.iter().zip(0..).flat_map(|((_, all), pair)| all.iter().map(move |&(_, p)| (pair, p))).collect();
+        self.predicates =
+            positives.iter().zip(0..).flat_map(|((_, all), pair)| all.iter().map(move |&(_, p)| (pair, p))).collect();
         self.pairs = pairs;
     }
 
@@ -124,7 +147,9 @@ impl<'a> Sample<'a> {
         for ((bbox, stands_for), member) in self.graph.boxes.iter().zip(&self.stands_for).zip(0..) {
             if by_overlap {
                 let overlaps = scene.objects.iter().map(|object| object.bbox.iou(bbox)).zip(&mut members);
-                overlaps.filter(|&(overlap, _)| overlap >= MATCH).for_each(|(overlap, members)| members.push((member, overlap)));
+                overlaps
+                    .filter(|&(overlap, _)| overlap >= MATCH)
+                    .for_each(|(overlap, members)| members.push((member, overlap)));
             } else if let Some(object) = stands_for {
                 members[*object as usize].push((member, 1.0));
             }
@@ -140,7 +165,8 @@ fn related(scene: &Scene, members: &[Vec<(u32, f64)>], one_each: bool) -> Vec<Po
     for relation in scene.relations.iter().filter(|relation| relation.subject != relation.object) {
         for &(s, subject_fit) in &members[relation.subject as usize] {
             for &(o, object_fit) in members[relation.object as usize].iter().filter(|&&(o, _)| o != s) {
-                let (known, new) = (related.entry([s, o]).or_default(), (subject_fit.min(object_fit), relation.predicate));
+                let (known, new) =
+                    (related.entry([s, o]).or_default(), (subject_fit.min(object_fit), relation.predicate));
                 match known.first_mut() {
                     Some(best) if one_each => *best = if new.0 > best.0 { new } else { *best },
                     _ => known.extend((!known.contains(&new)).then_some(new)),

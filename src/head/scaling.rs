@@ -26,7 +26,9 @@ impl Scaling {
             let Some(example) = corpus.example(image)? else { continue };
             let (features, used) = match layout.annotated {
                 true => (example.image.annotated_features, example.rows),
-                false => (example.image.detection_features, Vec::from_iter(0..example.image.detection_boxes.len() as u32)),
+                false => {
+                    (example.image.detection_features, Vec::from_iter(0..example.image.detection_boxes.len() as u32))
+                }
             };
             for used in used {
                 features.widen(used as usize % features.len(), &mut row);
@@ -38,11 +40,17 @@ impl Scaling {
             }
         }
         let mean = |sum: &f64| sum / rows.max(1.0);
-        let spread: Vec<f32> = sums.iter().zip(&squares).map(|(sum, square)| (mean(square) - mean(sum).powi(2)).max(0.0).sqrt() as f32).collect();
+        let spread: Vec<f32> = sums
+            .iter()
+            .zip(&squares)
+            .map(|(sum, square)| (mean(square) - mean(sum).powi(2)).max(0.0).sqrt() as f32)
+            .collect();
         let least = (0.05 * spread.iter().sum::<f32>() / layout.width as f32).max(1e-6);
 
         let prompts = class_layer.map(|layer| layer.embeddings.clone()).unwrap_or_default();
-        let column_mean = |column| prompts.values.iter().skip(column).step_by(prompts.columns).sum::<f32>() / prompts.rows.max(1) as f32;
+        let column_mean = |column| {
+            prompts.values.iter().skip(column).step_by(prompts.columns).sum::<f32>() / prompts.rows.max(1) as f32
+        };
         Ok(Self {
             mean: sums.iter().map(|sum| mean(sum) as f32).collect(),
             spread: spread.into_iter().map(|spread| spread.max(least)).collect(),

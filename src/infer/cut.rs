@@ -23,6 +23,11 @@ impl Cut {
         Self(if asked > 0 { asked } else { sized })
     }
 
+    #[cfg(test)]
+    pub fn of(pairs: usize) -> Self {
+        Self(pairs)
+    }
+
     pub fn pairs(self) -> usize {
         self.0
     }

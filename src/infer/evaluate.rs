@@ -1,8 +1,8 @@
 //! One task over some images of a corpus. Counters are kept, and predictions are not.
 
-use super::{Answer, Cut, Ranker};
+use super::{Answer, Cut, Ranker, class_numbers};
 use crate::cache::Corpus;
-use crate::error::{Result, bail};
+use crate::error::Result;
 use crate::metrics::{Evaluator, Rules, Seen, Summary};
 use crate::progress::Progress;
 use crate::scene::{Scene, Task, Vocabulary};
@@ -24,14 +24,7 @@ pub(crate) struct Evaluation<'a> {
 impl Evaluation<'_> {
     pub fn run(&self, task: Task, cut: &mut Cut, observe: Observer, progress: &dyn Progress) -> Result<Summary> {
         let (ours, theirs) = (&self.ranker.blueprint.vocabulary, self.corpus.labels().vocabulary());
-        let to_ours = Vocabulary::match_names(&theirs.classes, &ours.classes);
-        let class = |label: u32| match to_ours[label as usize] {
-            Some(label) => Ok(label),
-            None => bail!(
-                "{task} gives the head the class \"{}\", which this run was not trained with", theirs.classes[label as usize];
-                "`relcache train --init RUN` carries a run over to another vocabulary"
-            ),
-        };
+        let class = class_numbers(self.ranker.blueprint, theirs);
         let renumber = |ours: &[String], theirs: &[String]| -> Vec<u32> {
             let places = Vocabulary::match_names(ours, theirs).into_iter().zip(theirs.len() as u32..);
             places.map(|(place, past_the_end)| place.unwrap_or(past_the_end)).collect()

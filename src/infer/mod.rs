@@ -8,6 +8,7 @@ mod stream;
 pub(crate) use cut::Cut;
 pub(crate) use evaluate::Evaluation;
 use ranking::Ranking;
+pub(crate) use stream::{class_numbers, question};
 use tch::{Device, Kind, Tensor};
 
 use crate::device::{download, upload};

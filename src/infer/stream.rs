@@ -5,15 +5,34 @@ use std::collections::BTreeSet;
 use super::{Answer, Cut, Question, Ranker};
 use crate::cache::{Corpus, Example};
 use crate::device::guard;
-use crate::error::{Error, ErrorKind, Result};
-use crate::head::Graph;
+use crate::error::{Error, ErrorKind, Result, bail};
+use crate::head::{Blueprint, Graph};
 use crate::progress::Progress;
-use crate::scene::{Scene, Task};
+use crate::scene::{Scene, Task, Vocabulary};
 use crate::text::grouped;
+
+/// The model's number for each class of `labels`, or an error for one that it lacks.
+pub(crate) fn class_numbers<'a>(
+    blueprint: &Blueprint,
+    labels: &'a Vocabulary,
+) -> impl Fn(u32) -> Result<u32> + use<'a> {
+    let numbers = Vocabulary::match_names(&labels.classes, &blueprint.vocabulary.classes);
+    move |label| match numbers[label as usize] {
+        Some(number) => Ok(number),
+        None => bail!(
+            "a box has the class \"{}\", which this run was not trained with", labels.classes[label as usize];
+            "--task sgcls lets the run label the boxes itself; `relcache train --init RUN` teaches it new classes"
+        ),
+    }
+}
 
 /// What the ranking code is given of an example. Outside `predicate`, it holds nothing of the true relations.
 /// `classes` gives the model's number for each of the labels' classes.
-fn question<'a>(task: Task, example: &Example<'a>, classes: impl Fn(u32) -> Result<u32>) -> Result<Question<'a>> {
+pub(crate) fn question<'a>(
+    task: Task,
+    example: &Example<'a>,
+    classes: impl Fn(u32) -> Result<u32>,
+) -> Result<Question<'a>> {
     let Example { scene, image, rows } = example;
     let labelled = matches!(task, Task::Predcls | Task::Predicate);
     let labels = scene.objects.iter().map(|object| if labelled { classes(object.label) } else { Ok(0) });

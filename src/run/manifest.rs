@@ -45,6 +45,8 @@ pub(crate) struct CacheRecord {
     pub header: Header,
     /// A hash of which photos and prompts the training and validation features came from.
     pub contents: String,
+    /// The cache's own names and prompts, where the run has others.
+    pub vocabulary: Option<Vocabulary>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -17,6 +17,7 @@ pub(crate) use weights::{read_checked, write_checked};
 use crate::cache::ClassLayer;
 use crate::error::{Result, bail};
 use crate::head::{Blueprint, Prior, Scaling};
+use crate::scene::Vocabulary;
 use crate::store::{TensorFile, checksum, damaged};
 
 const MANIFEST: &str = "run.json";
@@ -57,10 +58,12 @@ impl Run {
             }
         };
         let (vocabulary, layout) = (&manifest.vocabulary, manifest.cache.header.layout());
-        let required = |name| file(name)?.ok_or_else(|| damaged(&dir.join(MANIFEST), format!("it does not list {name}")));
+        let required =
+            |name| file(name)?.ok_or_else(|| damaged(&dir.join(MANIFEST), format!("it does not list {name}")));
         let class_layer = file(CLASSES)?.map(|file| ClassLayer::read(&file, layout.width)).transpose()?;
         let (prior, scaling) = (Prior::read(&required(PRIOR)?, vocabulary)?, Scaling::read(&required(SCALING)?)?);
-        let blueprint = Blueprint::new(manifest.settings.clone(), vocabulary.clone(), layout, class_layer, prior, scaling);
+        let blueprint =
+            Blueprint::new(manifest.settings.clone(), vocabulary.clone(), layout, class_layer, prior, scaling);
         Ok(Self { dir: dir.to_owned(), manifest, blueprint })
     }
 
@@ -72,6 +75,11 @@ impl Run {
     /// The predicates, in the order of the model's outputs.
     pub fn predicates(&self) -> &[String] {
         &self.blueprint.vocabulary.predicates
+    }
+
+    /// The classes and prompts under which the cache's detections were picked, which `--labels` does not change.
+    pub(crate) fn detector_vocabulary(&self) -> &Vocabulary {
+        self.manifest.cache.vocabulary.as_ref().unwrap_or(&self.manifest.vocabulary)
     }
 
     /// The epochs that are finished.

@@ -175,6 +175,7 @@ fn describe_run(dir: &Path, corpus: &Corpus, settings: Settings, images: &[usize
     let record = CacheRecord {
         place: Place::new(cache.dir(), dir)?,
         header: cache.header().clone(),
+        vocabulary: Some(cache.labels().vocabulary().clone()).filter(|own| *own != vocabulary),
         contents: corpus.contents_hash(images.iter().chain(held_out).copied()),
     };
     let manifest = Manifest::new(settings.clone(), record, labels.digests(), vocabulary.clone());

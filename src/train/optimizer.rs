@@ -55,10 +55,19 @@ impl Optimizer {
         for (group, span) in &parameters.groups {
             let (weights, gradient) = (slice(&parameters.weights, span), slice(&parameters.gradient, span));
             let [first, second] = self.moments.each_ref().map(|(_, moment)| slice(moment, span));
-            let adamw = |rate, decay| adamw([&weights, &gradient, &first, &second, &self.step_number, &self.divisor], rate, [0.9, 0.999], decay);
+            let adamw = |rate, decay| {
+                adamw(
+                    [&weights, &gradient, &first, &second, &self.step_number, &self.divisor],
+                    rate,
+                    [0.9, 0.999],
+                    decay,
+                )
+            };
             let sgd = |rate, decay| sgd([&weights, &gradient, &first, &self.divisor], rate, 0.9, decay);
             match (group, self.settings.kind) {
-                (Group::Classifier, _) => adamw(self.settings.classifier_rate * self.schedule(OptimizerKind::Adamw, step), CLASSIFIER_DECAY),
+                (Group::Classifier, _) => {
+                    adamw(self.settings.classifier_rate * self.schedule(OptimizerKind::Adamw, step), CLASSIFIER_DECAY)
+                }
                 (Group::Weights, OptimizerKind::Adamw) => adamw(self.rate(step), self.settings.weight_decay),
                 (Group::Biases, OptimizerKind::Adamw) => adamw(self.rate(step), 0.0),
                 (Group::Weights, OptimizerKind::Sgd) => sgd(self.rate(step), self.settings.weight_decay),

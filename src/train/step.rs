@@ -19,7 +19,10 @@ pub(super) fn accumulate(blueprint: &Blueprint, model: &Model, piece: &Piece, de
         Ok(model.head.relate(encoded, &batch.upload(blueprint, device)).to_kind(Kind::Float))
     };
     let objects = piece.objects.upload(blueprint, model, device);
-    let classified = model.classifier.as_ref().map(|classifier| [classifier.class_logits(&objects), classifier.keep_logits(&objects)]);
+    let classified = model
+        .classifier
+        .as_ref()
+        .map(|classifier| [classifier.class_logits(&objects), classifier.keep_logits(&objects)]);
     let encoded = {
         let _precision = precision()?;
         model.head.encode(&objects, &upload(&piece.labels, &[piece.labels.len() as i64], device))

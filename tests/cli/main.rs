@@ -2,7 +2,12 @@
 
 mod datasets;
 mod detectors;
+mod lamps;
+mod memory;
+mod predict;
 mod reports;
+mod resume;
 mod score;
 mod support;
 mod tiny_detector;
+mod training;
