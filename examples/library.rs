@@ -25,8 +25,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     let run = Run::open(run_dir)?;
     for summary in run.evaluate(&EvalOptions::default(), &())? {
-        let (name, recall) = summary.headline();
-        println!("{name} {recall:.3} ({})", summary.conditions());
+        if let (Some(task), (name, recall)) = (summary.task(), summary.headline()) {
+            println!("{task} {name} {recall:.3}");
+        }
     }
 
     if !photos.is_empty() {

@@ -17,13 +17,13 @@ use crate::text::count;
 
 #[derive(clap::Args)]
 pub(super) struct RunsArgs {
-    /// The cache [default: for each run, the one that it was trained from]
+    /// The cache [default: the one that the run was trained from]
     #[arg(long, value_name = "DIR")]
     cache: Option<PathBuf>,
     /// The tasks to score [default: each of predcls, sgcls and sgdet that a run's cache serves]
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     task: Vec<Task>,
-    /// Score every run against this dataset's labels, or this cache's current ones
+    /// Score against this dataset's labels, or this cache's current ones, in place of the run's
     #[arg(long, value_name = "DATASET")]
     labels: Option<PathBuf>,
     #[command(flatten)]

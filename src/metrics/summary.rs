@@ -73,6 +73,11 @@ impl Summary {
         (&self.about.headline, self.figures[&self.about.headline])
     }
 
+    /// The task, if the figures are a run's.
+    pub fn task(&self) -> Option<Task> {
+        self.about.task
+    }
+
     /// Whether both follow the same rules on the same images, with the same true predicates.
     pub(crate) fn is_paired_with(&self, other: &Self) -> bool {
         let (ours, theirs) = (self.by_image.iter().map(|image| image.0), other.by_image.iter().map(|image| image.0));
