@@ -79,8 +79,8 @@ fn hinge(
     let filled = |value: f64| Tensor::full(keys.size(), value, (affinity.kind(), device));
     let found = rival_keys.bucketize(&keys, false, false);
     let joined = rivals.masked_fill(&keys.index_select(0, &found).ne_tensor(rival_keys), -1.0);
-    let strongest = filled(-1.0).scatter_reduce(0, &found, &joined, "amax");
-    let weakest = filled(2.0).scatter_reduce(0, &group_of, &affinity.index_select(0, &rows), "amin");
+    let strongest = filled(-1.0).internal_scatter_reduce(0, &found, &joined, "amax", true);
+    let weakest = filled(2.0).internal_scatter_reduce(0, &group_of, &affinity.index_select(0, &rows), "amin", true);
 
     let counts = strongest.ge(0.0).to_kind(affinity.kind());
     let image_count = positives.iter().map(|pair| i64::from(pair.image)).max().unwrap_or(0) + 1;

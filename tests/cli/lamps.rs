@@ -11,6 +11,9 @@ use crate::tiny_detector::write_owlvit;
 
 pub const EXTRACT: &str = "extract data/scenes.jsonl --cache cache --detector detector";
 
+/// The tiny detector's class logits are noise, which the object classifier must be quick to overrule.
+pub const QUICK: &str = "--set optimizer.classifier_rate=0.05";
+
 pub fn lines(scenes: &[Value]) -> String {
     scenes.iter().map(|scene| format!("{scene}\n")).collect()
 }
@@ -26,8 +29,8 @@ pub fn paint(sandbox: &Sandbox, count: usize) -> Vec<Value> {
             [(lamp_on_top, if red { [240, 20, 20] } else { [20, 20, 240] }), (!lamp_on_top, [20, 200, 20])].map(
                 |(on_top, colour)| {
                     let (x, y) = (rng.random_range(0..66), rng.random_range(0..10) + if on_top { 0 } else { 32 });
-                    (x..x + 30).for_each(|x| (y..y + 22).for_each(|y| photo.put_pixel(x, y, Rgb(colour))));
-                    [x, y, x + 30, y + 22]
+                    (x..x + 26).for_each(|x| (y..y + 18).for_each(|y| photo.put_pixel(x, y, Rgb(colour))));
+                    [x, y, x + 26, y + 18]
                 },
             );
         photo.save(sandbox.path(format!("data/{i}.png"))).unwrap();

@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::lamps::{cached, lines};
+use crate::lamps::{QUICK, cached, lines};
 use crate::support::{Sandbox, assert_says};
 use crate::tiny_detector::write_owlvit;
 
@@ -15,7 +15,7 @@ fn graphs(printed: &str) -> Vec<Value> {
 #[test]
 fn predict_then_score_is_eval_even_after_the_run_has_moved() {
     let (sandbox, _) = cached(96);
-    sandbox.ok("train --cache cache --run trained --epochs 6");
+    sandbox.ok(&format!("train --cache cache --run trained --epochs 8 {QUICK}"));
     let evaluated = sandbox.json("eval --run trained --task sgdet --task predcls");
     assert!(evaluated["sgdet"]["R@100"].as_f64().unwrap() > 0.0);
     sandbox.write("from_cache.jsonl", sandbox.ok("predict --run trained --cache cache --split test --top 100").stdout);

@@ -21,7 +21,7 @@ fn features_decide_what_boxes_cannot_with_the_photos_and_the_detector_gone() {
     for gone in ["data", "detector"] {
         std::fs::remove_dir_all(sandbox.path(gone)).unwrap();
     }
-    sandbox.ok("train --cache cache --epochs 8 --run plain");
+    sandbox.ok(&format!("train --cache cache --epochs 8 --run plain {}", lamps::QUICK));
     sandbox.ok("train --cache cache --epochs 8 --run shuffled --set diagnostics.shuffle_features=true");
     let [plain, shuffled] = ["plain", "shuffled"].map(|run| accuracy(&sandbox, run, ["warms", "cools"]));
     println!("by colour: {plain} with features, {shuffled} with them shuffled");
