@@ -24,6 +24,7 @@ mod device;
 mod error;
 mod extract;
 mod head;
+mod import;
 mod infer;
 mod metrics;
 mod photo;

@@ -1,31 +1,40 @@
 //! Reclaiming the space of everything that the current labels do not use.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsStr;
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use super::committed::Committed;
 use super::records::{Extraction, content_path, next_sequence};
-use super::{CLASSES, Cache, EXTRACTIONS, HEADER, LABELS, Part, SHARDS, ShardBuilder, is_ours, list_all, stem};
+use super::{
+    CLASSES, Cache, EXTRACTIONS, HEADER, LABELS, Part, RETIRED, SHARDS, ShardBuilder, is_ours, list_all, stem,
+};
 use crate::error::{Context, Result, bail};
 use crate::progress::Progress;
 use crate::store::is_leftover;
 
 /// Returns the bytes freed. Everything new is committed before anything old is deleted, so it may be killed.
 pub(crate) fn compact(dir: &Path, progress: &dyn Progress) -> Result<u64> {
-    Cache::open(dir)?;
+    Cache::scan(dir)?;
     let _alone = lock(dir)?;
     let cache = Cache::scan_unlocked(dir)?;
+    // A copy must not lose to another, and be deleted, because of a flipped bit.
+    if let Some(error) = cache.verify(progress)?.into_iter().next() {
+        return Err(error.with_help(super::REBUILD));
+    }
     cache.check_finished()?;
-    cache.class_layer()?;
     let before = bytes(&files(dir)?);
 
-    let mut live: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
-    for place in cache.labels().names().iter().filter_map(|name| cache.copies(name).first()) {
+    let (labels, mut live) = (cache.labels(), BTreeMap::<usize, Vec<usize>>::new());
+    for place in (0..labels.len()).filter_map(|i| cache.copies_for(&labels.names()[i], labels.boxes(i)).next()) {
         live.entry(place.shard as usize).or_default().push(place.row as usize);
     }
-    if let Some((_, error)) = cache.verify_shards(&Vec::from_iter(live.keys().copied()), progress).pop() {
-        return Err(error);
+    if cache.pending_shards().any(|shard| live.get(&shard).map_or(0, Vec::len) < cache.shards[shard].photos.len()) {
+        bail!(
+            "an extraction into {} has not finished, and compacting would discard its work", dir.display();
+            "run it again to its end; to give it up, run the extraction before it again"
+        );
     }
     let sequence = next_sequence(dir)?;
     progress.begin("compacting", live.len() as u64, "shards");
@@ -77,10 +86,13 @@ fn keep_rows(cache: &Cache, old: &Committed, rows: &[usize], sequence: u64) -> R
 
 /// The cache's own files but its header, each record before what it commits.
 fn files(dir: &Path) -> Result<Vec<PathBuf>> {
+    let is_own = |file: &PathBuf| {
+        let known = |found: &OsStr| ["json", "safetensors", RETIRED].iter().any(|known| found == *known);
+        is_leftover(&stem(file)) || (is_ours(&stem(file)) && file.extension().is_some_and(known))
+    };
     let mut files = Vec::new();
     for folder in [EXTRACTIONS, SHARDS, LABELS, CLASSES] {
-        files
-            .extend(list_all(dir, folder)?.into_iter().filter(|file| is_ours(&stem(file)) || is_leftover(&stem(file))));
+        files.extend(list_all(dir, folder)?.into_iter().filter(is_own));
     }
     Ok(files)
 }

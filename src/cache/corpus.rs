@@ -1,9 +1,10 @@
 //! Labels joined to a cache's features, by image and box.
 
 use std::collections::{BTreeSet, HashSet};
+use std::path::Path;
 
 use super::reader::Place;
-use super::{Cache, Image, Labels};
+use super::{Cache, IMPORTED, Image, Labels};
 use crate::error::{Result, bail};
 use crate::progress::Progress;
 use crate::scene::{Scene, Vocabulary, name_hash};
@@ -35,9 +36,30 @@ impl Corpus {
 
     /// A finished cache under other labels. Scenes that have no size take the cache's.
     pub fn with_labels(cache: Cache, vocabulary: &Vocabulary, mut scenes: Vec<Scene>) -> Result<Self> {
-        for scene in scenes.iter_mut().filter(|scene| scene.size.is_none()) {
-            scene.size = cache.copies(&scene.image).first().map(|&place| cache.peek(place).size);
+        for scene in &mut scenes {
+            // Features that were imported without labels are named without their photos' folders and extensions.
+            if cache.header().detector.architecture == IMPORTED && !cache.holds(&scene.image) {
+                let stem = super::stem(Path::new(&scene.image));
+                if cache.holds(&stem) {
+                    scene.image = stem;
+                }
+            }
+            let copies = cache.copies(&scene.image);
+            let Some(&newest) = copies.first() else { continue };
+            let [width, height] = *scene.size.get_or_insert(cache.peek(newest).size);
+            if copies.iter().all(|&place| cache.peek(place).size != [width, height]) {
+                cache.shard(newest).verify()?;
+                let [across, down] = cache.peek(newest).size;
+                bail!(
+                    "{} is {width}×{height} in the labels and {across}×{down} in {}", scene.image, cache.dir().display();
+                    "the labels' boxes must be in the pixels of the photos that were extracted"
+                );
+            }
             scene.fit();
+        }
+        let mut seen = HashSet::new();
+        if let Some(twice) = scenes.iter().find(|scene| !seen.insert(&scene.image)) {
+            bail!("several images of the labels would take the features of {}", twice.image; "import them with --labels");
         }
         Self::join(cache, Some(Labels::new(vocabulary, &scenes)?))
     }
@@ -46,7 +68,6 @@ impl Corpus {
         cache.check_finished()?;
         let labels = other_labels.as_ref().unwrap_or(cache.labels());
         let skipped: HashSet<&String> = cache.skipped().into_iter().map(|skipped| &skipped.image).collect();
-        let by_box = cache.header().layout().annotated;
         let (mut places, mut absent, mut moved) = (Vec::with_capacity(labels.len()), Vec::new(), Vec::new());
         for (i, name) in labels.names().iter().enumerate() {
             if skipped.contains(name) {
@@ -55,8 +76,7 @@ impl Corpus {
             }
             let rows = |place: Place| cache.peek(place).find_rows(labels.boxes(i).iter().copied());
             let copies = cache.copies(name);
-            // The newest copy wins, among those that hold the labelled boxes.
-            let place = copies.iter().copied().find(|&place| !by_box || rows(place).is_ok());
+            let place = cache.copies_for(name, labels.boxes(i)).next();
             if let Some(&newest) = copies.first().filter(|&&newest| Some(newest) != place) {
                 // A box that does not match may be a flipped bit.
                 cache.shard(newest).verify()?;

@@ -8,6 +8,9 @@ use serde_json::{Value, json};
 use crate::scene::BBox;
 use crate::store::checksum;
 
+/// The architecture of features that another program made.
+pub(crate) const IMPORTED: &str = "imported";
+
 /// Everything that decides what a detector's features are. Device, precision and prompts do not.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Origin {

@@ -4,6 +4,7 @@ mod class_layer;
 mod committed;
 mod compact;
 mod corpus;
+mod coverage;
 mod features;
 mod header;
 mod labels;
@@ -12,6 +13,8 @@ mod part;
 mod reader;
 mod records;
 mod shard;
+#[cfg(test)]
+mod tests;
 mod verify;
 mod writer;
 
@@ -20,15 +23,14 @@ use std::path::{Path, PathBuf};
 pub(crate) use class_layer::{ClassLayer, ClassLayerKind, Matrix};
 pub(crate) use compact::compact;
 pub(crate) use corpus::{Corpus, Example};
-pub(crate) use features::{Detection, ImageFeatures, Layout, Origin};
-pub(crate) use header::Header;
+pub(crate) use features::{Detection, IMPORTED, ImageFeatures, Layout, Origin};
+pub(crate) use header::{ColumnType, Header};
 pub(crate) use labels::{Labels, SplitDigest};
 pub(crate) use matrix::{Rows, Storage};
 pub(crate) use part::Part;
 pub(crate) use reader::Cache;
 pub(crate) use records::{Skipped, Source};
 pub(crate) use shard::{Image, Shard, ShardBuilder};
-pub(crate) use verify::verify;
 pub(crate) use writer::{Entry, Outcome, ShardWriter, Writer};
 
 use crate::error::{Context, Result};
@@ -39,7 +41,11 @@ const LABELS: &str = "labels";
 const CLASSES: &str = "classes";
 const EXTRACTIONS: &str = "extractions";
 
-const REBUILD: &str = "`relcache extract` with the same arguments rebuilds what is damaged, and nothing else";
+/// The extension of a file that was found damaged, and no longer counts.
+const RETIRED: &str = "damaged";
+
+pub(crate) const REBUILD: &str =
+    "the `relcache extract` or `relcache import` that made the cache rebuilds what is damaged, and nothing else";
 
 /// Whether `path` is a cache's folder, whole or not.
 pub(crate) fn is_cache(path: &Path) -> bool {

@@ -28,13 +28,18 @@ impl Part {
         Ok(Self { index: index % count, count })
     }
 
-    /// The part that holds `image`, when the dataset is divided as for this one.
-    pub fn sibling_holding(self, image: &str) -> Self {
-        Self { index: (name_hash("part", image) % u64::from(self.count.max(1))) as u32, ..self }
+    /// The number that decides an image's part in every division.
+    pub(super) fn lot(image: &str) -> u64 {
+        name_hash("part", image)
+    }
+
+    /// The part that holds the image with this lot, when the dataset is divided as for this one.
+    pub(super) fn sibling_holding(self, lot: u64) -> Self {
+        Self { index: (lot % u64::from(self.count.max(1))) as u32, ..self }
     }
 
     pub fn holds(self, image: &str) -> bool {
-        self.count == 1 || self.sibling_holding(image) == self
+        self.count == 1 || self.sibling_holding(Self::lot(image)) == self
     }
 }
 

@@ -7,14 +7,15 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 
 use super::committed::Committed;
+use super::coverage::Coverage;
 use super::records::{self, Extraction, content_path, map_named_by_content};
 use super::{
     CLASSES, ClassLayer, EXTRACTIONS, HEADER, Header, Image, LABELS, Labels, Part, REBUILD, SHARDS, Skipped, Source,
-    is_cache, list,
+    is_cache, list, sequence_of,
 };
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::progress::Progress;
-use crate::scene::BBox;
+use crate::scene::{BBox, Scene};
 use crate::store::unreadable;
 
 /// One copy of an image.
@@ -33,18 +34,14 @@ pub(crate) struct Cache {
     copies: HashMap<String, Vec<Place>>,
     /// Newest first.
     pub(super) extractions: Vec<Extraction>,
+    /// The newest extraction's sequence number.
+    settled: u64,
+    coverage: Coverage,
     /// The records that could not be used, and why.
     pub(super) damage: Vec<(PathBuf, Error)>,
     labels: Labels,
     /// Shared by readers and writers; compaction needs it alone.
     _lock: Option<File>,
-}
-
-/// How far the current labels' extraction has come.
-pub(super) struct Coverage<'a> {
-    pub missing: BTreeSet<Part>,
-    /// The newest extraction of each image.
-    pub used: Vec<&'a Extraction>,
 }
 
 impl Cache {
@@ -58,7 +55,7 @@ impl Cache {
     }
 
     /// Opens whatever is sound, and lists the rest in `damage`.
-    pub(super) fn scan(dir: &Path) -> Result<Self> {
+    pub fn scan(dir: &Path) -> Result<Self> {
         if !is_cache(dir) {
             bail!("{} is not a cache: it has no {HEADER}", dir.display(); "`relcache extract DATASET --cache DIR` makes one");
         }
@@ -73,8 +70,9 @@ impl Cache {
         let stamp = header.stamp();
         let mut damage = Vec::new();
         // Extractions first: every shard that one names was committed before it.
-        let mut extractions =
-            read_each(list(dir, EXTRACTIONS, "json")?, &mut damage, |path| records::read::<Extraction>(path, &stamp))?;
+        let records = list(dir, EXTRACTIONS, "json")?;
+        let settled = records.last().map_or(0, |record| sequence_of(record));
+        let mut extractions = read_each(records, &mut damage, |path| records::read::<Extraction>(path, &stamp))?;
         extractions.reverse();
         let shards = read_each(list(dir, SHARDS, "json")?, &mut damage, |path| Committed::open(path, &header, &stamp))?;
 
@@ -91,7 +89,9 @@ impl Cache {
             read_each(Vec::from_iter(current), &mut damage, |path| Labels::open(&map_named_by_content(path)?))?;
         let labels = labels.into_iter().next().map_or_else(|| Labels::new(&Default::default(), &[]), Ok)?;
 
-        let mut cache = Self { dir: dir.to_owned(), header, shards, copies, extractions, damage, labels, _lock: None };
+        let (dir, coverage) = (dir.to_owned(), Coverage::of(&extractions, labels.names()));
+        let mut cache =
+            Self { dir, header, shards, copies, extractions, settled, coverage, damage, labels, _lock: None };
         cache.note_lost_shards();
         Ok(cache)
     }
@@ -99,7 +99,7 @@ impl Cache {
     /// A shard whose record is gone leaves no trace but in the extraction that relied on it.
     fn note_lost_shards(&mut self) {
         let present: HashSet<&String> = self.shards.iter().map(|shard| &shard.name).collect();
-        let needed = self.coverage().used.into_iter().flat_map(|extraction| &extraction.shards);
+        let needed = self.coverage.used.iter().flat_map(|&used| &self.extractions[used].shards);
         let lost = needed
             .filter(|name| !present.contains(name))
             .map(|name| self.dir.join(SHARDS).join(format!("{name}.json")));
@@ -111,22 +111,6 @@ impl Cache {
                 self.damage.push((record, error));
             }
         }
-    }
-
-    pub(super) fn coverage(&self) -> Coverage<'_> {
-        let Some(newest) = self.extractions.first() else {
-            return Coverage { missing: BTreeSet::new(), used: Vec::new() };
-        };
-        let mut left: Vec<&String> = self.labels.names().iter().collect();
-        let mut used = Vec::new();
-        for extraction in self.extractions.iter().filter(|extraction| extraction.labels == newest.labels) {
-            let before = left.len();
-            left.retain(|image| !extraction.part.holds(image));
-            if left.len() < before {
-                used.push(extraction);
-            }
-        }
-        Coverage { missing: left.into_iter().map(|image| newest.part.sibling_holding(image)).collect(), used }
     }
 
     pub fn dir(&self) -> &Path {
@@ -148,20 +132,34 @@ impl Cache {
         if self.extractions.is_empty() {
             bail!("no extraction into {dir} has finished"; "run the same `relcache extract` again: it goes on where it stopped");
         }
-        let missing = self.coverage().missing;
+        let missing = self.missing_parts();
         if !missing.is_empty() {
             let parts = if missing.len() == 1 { "part" } else { "parts" };
             bail!(
-                "{dir} is missing {parts} {}", crate::text::few(&missing, 64);
+                "{dir} is missing {parts} {}", crate::text::few(missing, 64);
                 "run `relcache extract --part I/N` for each (part 0/N is also part N/N), or once without --part"
             );
         }
         Ok(())
     }
 
+    pub fn missing_parts(&self) -> &BTreeSet<Part> {
+        &self.coverage.missing
+    }
+
+    /// The shards, by index, of work that began after the newest extraction finished: it still runs, or was stopped.
+    pub(super) fn pending_shards(&self) -> impl Iterator<Item = usize> {
+        (0..self.shards.len()).filter(|&shard| sequence_of(&self.shards[shard].record) >= self.settled)
+    }
+
+    /// How many images those shards hold.
+    pub fn pending_images(&self) -> usize {
+        self.pending_shards().map(|shard| self.shards[shard].photos.len()).sum()
+    }
+
     /// The current images that could not be extracted.
     pub fn skipped(&self) -> Vec<&Skipped> {
-        let used = self.coverage().used;
+        let used: Vec<&Extraction> = self.coverage.used.iter().map(|&used| &self.extractions[used]).collect();
         let mut skipped = Vec::new();
         for (i, &extraction) in used.iter().enumerate() {
             let redone = |image: &str| used[..i].iter().any(|newer| newer.part.holds(image));
@@ -192,9 +190,19 @@ impl Cache {
         !self.copies(image).is_empty()
     }
 
-    /// The boxes detected in an image's newest copy.
-    pub fn detections(&self, image: &str) -> &[BBox] {
-        self.copies(image).first().map_or(&[], |&place| self.peek(place).detection_boxes)
+    /// How many of a scene's objects have a detection at IoU 0.5 or more.
+    pub fn boxes_found(&self, scene: &Scene) -> usize {
+        let boxes = scene.boxes();
+        let Some(place) = self.copies_for(&scene.image, &boxes).next() else { return 0 };
+        let detections = self.peek(place).detection_boxes;
+        boxes.iter().filter(|bbox| detections.iter().any(|found| found.iou(bbox) >= 0.5)).count()
+    }
+
+    /// The copies that can serve an image labelled with these boxes. The first one wins.
+    pub(super) fn copies_for(&self, image: &str, boxes: &[BBox]) -> impl Iterator<Item = Place> {
+        let by_box = self.header.layout().annotated;
+        let serves = move |&place: &Place| !by_box || self.peek(place).find_rows(boxes.iter().copied()).is_ok();
+        self.copies(image).iter().copied().filter(serves)
     }
 
     /// The copies of an image, newest first.

@@ -85,6 +85,10 @@ impl ShardBuilder {
         &self.about.images
     }
 
+    pub(super) fn set_labels(&mut self, labels: &[String]) {
+        self.about.labels = labels.to_vec();
+    }
+
     /// Adds an image, or adds nothing and says which of its values cannot be stored.
     pub fn push(&mut self, name: &str, size: [u32; 2], annotated: &[BBox], features: &ImageFeatures) -> Result<()> {
         let values = [&features.detection_features, &features.annotated_features, &features.grid];

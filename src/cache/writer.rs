@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use super::committed::Committed;
 use super::records::{self, Commit, Extraction, next_sequence, write_named_by_content};
 use super::{
-    CLASSES, Cache, ClassLayer, HEADER, Header, Image, ImageFeatures, LABELS, Labels, Part, SHARDS, ShardBuilder,
-    Skipped, Source, list,
+    CLASSES, Cache, ClassLayer, HEADER, Header, Image, ImageFeatures, LABELS, Labels, Part, RETIRED, SHARDS,
+    ShardBuilder, Skipped, Source, list,
 };
 use crate::error::{Context, ErrorKind, Result, bail};
 use crate::progress::Progress;
@@ -75,7 +75,8 @@ impl Writer {
     /// The stored copy of an image, if it is of this photo and holds these boxes, and whether its detections were
     /// picked under today's prompts.
     pub fn reusable(&self, name: &str, photo: &str, annotated: &[BBox]) -> Option<(Image<'_>, bool)> {
-        let &place = self.cache.copies(name).iter().find(|place| !self.corrupt.contains(&(place.shard as usize)))?;
+        let place =
+            self.cache.copies_for(name, annotated).find(|place| !self.corrupt.contains(&(place.shard as usize)))?;
         let (shard, image) = (self.cache.shard(place), self.cache.peek(place));
         let fits = shard.photos[place.row as usize] == photo && image.find_rows(annotated.iter().copied()).is_ok();
         fits.then_some((image, shard.prompts == self.prompts))
@@ -110,13 +111,10 @@ impl Writer {
 
         let now = Cache::scan(dir)?;
         let skipped: HashSet<&String> = outcome.skipped.iter().map(|skipped| &skipped.image).collect();
-        let images = outcome
-            .scenes
-            .iter()
-            .map(|scene| &scene.image)
-            .filter(|name| self.part.holds(name) && !skipped.contains(name));
-        let shards: BTreeSet<&String> =
-            images.filter_map(|name| now.copies(name).first()).map(|&p| &now.shard(p).name).collect();
+        let scenes =
+            outcome.scenes.iter().filter(|scene| self.part.holds(&scene.image) && !skipped.contains(&scene.image));
+        let places = scenes.filter_map(|scene| now.copies_for(&scene.image, &scene.boxes()).next());
+        let shards: BTreeSet<&String> = places.map(|place| &now.shard(place).name).collect();
         let extraction = Extraction {
             part: self.part,
             labels,
@@ -126,22 +124,25 @@ impl Writer {
             shards: shards.into_iter().cloned().collect(),
             skipped: outcome.skipped,
         };
-        if now.extractions.first() == Some(&extraction) {
+        if now.extractions.first() == Some(&extraction) && now.pending_images() == 0 {
             return Ok(now);
         }
         extraction.write(dir, &now.header().stamp())?;
         Cache::scan(dir)
     }
 
-    /// Renames damaged records so that they no longer count. Only compaction deletes.
+    /// Renames damaged files so that they no longer count. Only compaction deletes.
     fn retire_damage(&self) -> Result<()> {
         let corrupt = self.corrupt.iter().map(|&shard| &self.cache.shards[shard].record);
-        let records = self.cache.damage.iter().map(|(path, _)| path).chain(corrupt);
         let is_record = |path: &&PathBuf| path.extension().is_some_and(|extension| extension == "json");
-        for record in records.filter(is_record) {
-            match std::fs::rename(record, record.with_extension("damaged")) {
+        let records = self.cache.damage.iter().map(|(path, _)| path).filter(is_record).chain(corrupt);
+        // Today's labels and classes have just been written again, so these are earlier ones.
+        let earlier = self.cache.verify_labels_and_classes()?;
+        let earlier = earlier.iter().filter(|(_, error)| error.kind() == ErrorKind::Damaged).map(|(path, _)| path);
+        for file in records.chain(earlier) {
+            match std::fs::rename(file, file.with_extension(RETIRED)) {
                 Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
-                other => other.at(record)?,
+                other => other.at(file)?,
             }
         }
         Ok(())
@@ -158,7 +159,7 @@ fn place_header(dir: &Path, header: &Header, progress: &dyn Progress) -> Result<
     match Header::read(dir) {
         Err(error) if error.kind() == ErrorKind::Damaged => {
             let stamp = header.stamp();
-            if !shards.iter().any(|record| records::read::<Commit>(record, &stamp).is_ok()) {
+            if !shards.is_empty() && !shards.iter().any(|record| records::read::<Commit>(record, &stamp).is_ok()) {
                 return Err(error.with_help("only the settings that made the cache's shards can rebuild it"));
             }
             progress.warn(&format!("{error}; rebuilding it"));
@@ -185,6 +186,14 @@ impl ShardWriter<'_> {
         self.shard.push(&entry.name, entry.size, &entry.annotated, &entry.features)?;
         self.photos.push(entry.photo);
         if self.photos.len() >= self.capacity || self.started.elapsed() >= SHARD_AGE { self.flush() } else { Ok(()) }
+    }
+
+    /// Names the labels below `count` that have no name by their numbers.
+    pub fn number_labels(&mut self, count: usize) {
+        if count > self.labels.len() {
+            self.labels.extend((self.labels.len()..count).map(|label| label.to_string()));
+            self.shard.set_labels(&self.labels);
+        }
     }
 
     /// Commits the images in hand.

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use super::compute_args::ComputeArgs;
 use super::dataset_args::DatasetArgs;
 use super::terminal::Terminal;
-use super::{PARTLY, output};
+use super::{PARTLY, launcher, output};
 use crate::cache::{Part, Source, Storage};
 use crate::device::Device;
 use crate::error::Result;
@@ -42,7 +42,8 @@ pub(super) struct Args {
     /// How features are stored
     #[arg(long, default_value = "f16")]
     storage: Storage,
-    /// Do one share of the images, beside other processes that write the same cache
+    /// Do one share of the images, beside other processes that write the same cache [default: all, or the share
+    /// that Slurm or torchrun gives this process]
     #[arg(long, value_name = "I/N")]
     part: Option<Part>,
     /// Run the detector again where detections were picked under other class names
@@ -71,14 +72,15 @@ pub(super) fn source(dataset: &Path, images: &[PathBuf]) -> Source {
 
 impl Args {
     pub fn run(self, terminal: &Terminal) -> Result<ExitCode> {
-        let device = Device::open(self.compute.compute(), terminal)?;
+        let (part, compute) = launcher::place(self.part, self.compute.compute(), terminal)?;
+        let device = Device::open(compute, terminal)?;
         let read = self.read.options();
         let dataset = dataset::read(&self.dataset, &read, terminal)?;
         let options = Options {
             detector: self.detector,
             detector_options: detector::Options { size: self.size, detections: self.detections, int8: self.quantize },
             storage: self.storage,
-            part: self.part.unwrap_or(Part::WHOLE),
+            part,
             redetect: self.redetect,
             shard_images: self.shard_images.get(),
             source: source(&self.dataset, &read.images),
@@ -90,15 +92,17 @@ impl Args {
         } else {
             print(&report)?
         }
-        if report.skipped > 0 && !self.accept_skips {
-            let skipped = count(report.skipped, "image");
-            terminal.warn(&format!(
-                "{skipped} skipped, whose triplets count as missed; --accept-skips makes this no failure"
-            ));
-            return Ok(ExitCode::from(PARTLY));
-        }
-        Ok(ExitCode::SUCCESS)
+        Ok(status(report.skipped, self.accept_skips, terminal))
     }
+}
+
+pub(super) fn status(skipped: usize, accept_skips: bool, terminal: &Terminal) -> ExitCode {
+    if skipped == 0 || accept_skips {
+        return ExitCode::SUCCESS;
+    }
+    let skipped = count(skipped, "image");
+    terminal.warn(&format!("{skipped} skipped, whose triplets count as missed; --accept-skips makes this no failure"));
+    ExitCode::from(PARTLY)
 }
 
 pub(super) fn print(report: &Report) -> Result<()> {
@@ -108,7 +112,11 @@ pub(super) fn print(report: &Report) -> Result<()> {
         "{}: {extracted} extracted, {reused} reused, {skipped} skipped, in {seconds:.1} s",
         count(images, "image")
     ))?;
-    match report.boxes_found.filter(|_| annotated_boxes > 0) {
+    print_found(report.boxes_found, annotated_boxes)
+}
+
+pub(super) fn print_found(found: Option<usize>, annotated_boxes: usize) -> Result<()> {
+    match found.filter(|_| annotated_boxes > 0) {
         Some(found) => output::line(format!(
             "the detector found {} of {} ({:.1}%) at IoU 0.5",
             grouped(found),

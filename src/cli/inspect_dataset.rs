@@ -37,6 +37,12 @@ pub(super) struct InspectDatasetArgs {
     dataset: DatasetArgs,
 }
 
+impl InspectDatasetArgs {
+    pub fn writes_files(&self) -> bool {
+        self.export.is_some() || self.draw.is_some()
+    }
+}
+
 #[derive(Serialize)]
 struct Findings<'a> {
     format: String,

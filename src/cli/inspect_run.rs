@@ -53,9 +53,7 @@ pub(super) fn run(dir: &Path, verify: bool, as_json: bool) -> Result<()> {
     rows.push(("cache".into(), format!("{} (fingerprint {})", cache.display(), header.fingerprint)));
     rows.extend(manifest.labels.as_ref().map(|labels| ("labels".into(), labels.find(dir).display().to_string())));
     rows.extend(manifest.init.as_ref().map(|init| ("started from".into(), init.find(dir).display().to_string())));
-    let revision = header.detector.revision.as_ref().map(|revision| format!(" at {revision}")).unwrap_or_default();
-    rows.push(("detector".into(), format!("{}{revision}", header.detector.name)));
-    rows.extend(header.detector.settings.iter().map(|(key, value)| (format!("  {key}"), value.to_string())));
+    rows.extend(super::inspect_cache::detector_rows(&header.detector));
     rows.push(("settings".into(), String::new()));
     rows.extend(manifest.settings.flat().into_iter().map(|(key, value)| (format!("  {key}"), value.to_string())));
     rows.extend(verify.then(|| ("verified".into(), "every checksum matches".into())));

@@ -1,5 +1,6 @@
 //! The command line: the only module that prints. It is no part of the library's API.
 
+mod compact;
 mod compare;
 mod compute_args;
 mod dataset_args;
@@ -8,9 +9,12 @@ mod doctor;
 mod eval;
 mod extract;
 mod figures;
+mod import;
 mod inspect;
+mod inspect_cache;
 mod inspect_dataset;
 mod inspect_run;
+mod launcher;
 mod output;
 mod predict;
 mod report;
@@ -47,6 +51,8 @@ enum Command {
     Compare(compare::Args),
     Report(report::Args),
     Inspect(inspect::Args),
+    Import(import::Args),
+    Compact(compact::Args),
     Doctor(doctor::Args),
     Demo(demo::Args),
     /// Print a shell's completion script
@@ -70,6 +76,8 @@ impl Command {
             Self::Compare(args) => args.run(terminal),
             Self::Report(args) => args.run(terminal),
             Self::Inspect(args) => args.run(terminal),
+            Self::Import(args) => args.run(terminal),
+            Self::Compact(args) => args.run(terminal),
             Self::Doctor(args) => args.run(),
             Self::Demo(args) => args.run(terminal),
             Self::Completions { shell } => {
@@ -85,6 +93,7 @@ impl Command {
 /// Runs the program on the process's arguments.
 pub fn main() -> ExitCode {
     let terminal = Terminal::new();
+    terminal::explain_lost_maps();
     match Cli::parse().command.run(&terminal) {
         Ok(status) => status,
         Err(error) if error.kind() == ErrorKind::ClosedPipe => ExitCode::SUCCESS,

@@ -63,6 +63,21 @@ impl Terminal {
     }
 }
 
+/// Reading a mapped file that has been cut short since it was opened raises SIGBUS. This makes that an error.
+pub(super) fn explain_lost_maps() {
+    extern "C" fn explain(_: libc::c_int) {
+        const MESSAGE: &str = "error: a file was cut short, or its disk failed, while it was being read\n\
+                               help: `relcache inspect CACHE --verify` names any damaged file of a cache\n";
+        // SAFETY: both calls are allowed in a signal handler.
+        unsafe {
+            libc::write(libc::STDERR_FILENO, MESSAGE.as_ptr().cast(), MESSAGE.len());
+            libc::_exit(1)
+        }
+    }
+    // SAFETY: the handler never returns.
+    unsafe { libc::signal(libc::SIGBUS, explain as *const () as libc::sighandler_t) };
+}
+
 /// A closed standard error is no reason to stop the work.
 fn write_line(line: &str) {
     let _ = io::stderr().write_all(format!("{line}\n").as_bytes());

@@ -27,6 +27,7 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use format::Format;
 pub(crate) use problems::{Problem, ProblemKind};
+pub(crate) use source::text as open_text;
 pub(crate) use statistics::{Counts, Statistics};
 
 use crate::error::{Error, Result, bail};

@@ -57,7 +57,7 @@ pub(super) fn bytes<'a>(path: &Path, progress: &'a dyn Progress) -> Result<Box<d
 }
 
 /// The file as UTF-8, which its parser still has to check, without a byte-order mark.
-pub(super) fn text<'a>(path: &Path, progress: &'a dyn Progress) -> Result<Text<'a>> {
+pub(crate) fn text<'a>(path: &Path, progress: &'a dyn Progress) -> Result<Text<'a>> {
     let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes(path, progress)?);
     Ok(BufReader::with_capacity(BUFFER_BYTES, Box::new(text)))
 }

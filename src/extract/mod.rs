@@ -9,17 +9,17 @@ use std::time::Instant;
 
 use serde::Serialize;
 
-use crate::cache::{Cache, ClassLayer, Entry, Header, Layout, Origin, Outcome, Part, Source, Storage, Writer};
+use crate::cache::{ClassLayer, Entry, Header, Layout, Origin, Outcome, Part, Source, Storage, Writer};
 use crate::dataset::Dataset;
 use crate::detector::{self, Checkpoint};
 use crate::device::{Device, guard};
 use crate::error::{Error, Result};
 use crate::progress::Progress;
-use crate::scene::Scene;
 use crate::store::checksum;
 use crate::text::count;
 pub(crate) use pipeline::{Runner, stream};
 use plan::Plan;
+pub(crate) use plan::skip;
 
 /// The `--detector` that caches boxes alone.
 pub(crate) const NO_DETECTOR: &str = "none";
@@ -84,7 +84,7 @@ pub(crate) fn extract(
                 detect(checkpoint, &writer, &dataset, &photos, &mut plan, options.shard_images, device, progress)?;
             (plan, Some(layer))
         }
-        None => (store_boxes(&writer, &dataset, &images, progress)?, None),
+        None => (store_boxes(&writer, &dataset, &images, options.shard_images, progress)?, None),
     };
     if plan.older_prompts > 0 {
         progress.note(&format!(
@@ -109,7 +109,7 @@ pub(crate) fn extract(
         skipped,
         seconds: started.elapsed().as_secs_f64(),
         annotated_boxes: scenes().map(|scene| scene.objects.len()).sum(),
-        boxes_found: checkpoint.map(|_| scenes().map(|scene| boxes_found(&cache, scene)).sum()),
+        boxes_found: checkpoint.map(|_| scenes().map(|scene| cache.boxes_found(scene)).sum()),
         peak_memory_bytes: device.peak()?,
     })
 }
@@ -144,7 +144,7 @@ fn detect(
         let detected = stream(runner, &jobs, dataset.exif, progress, move |scene, entry| match entry {
             Ok(entry) => sender.send(entry).map_err(Error::new),
             Err(error) => {
-                plan.skipped.push(plan::skip(scene, error, progress));
+                plan.skipped.push(skip(scene, error, progress));
                 Ok(())
             }
         });
@@ -167,12 +167,18 @@ fn find_sizes(dataset: &mut Dataset, progress: &dyn Progress) -> Result<()> {
     Ok(())
 }
 
-fn store_boxes(writer: &Writer, dataset: &Dataset, images: &[usize], progress: &dyn Progress) -> Result<Plan> {
+fn store_boxes(
+    writer: &Writer,
+    dataset: &Dataset,
+    images: &[usize],
+    shard_images: usize,
+    progress: &dyn Progress,
+) -> Result<Plan> {
     let mut plan = Plan::default();
-    let mut shards = writer.shards(&[], usize::MAX)?;
+    let mut shards = writer.shards(&[], shard_images)?;
     for scene in images.iter().map(|&i| &dataset.scenes[i]) {
         let Some(size) = scene.size else {
-            plan.skipped.push(plan::skip(scene, "neither the annotations nor a photo give its size", progress));
+            plan.skipped.push(skip(scene, "neither the annotations nor a photo give its size", progress));
             continue;
         };
         let (photo, annotated) = (format!("{}x{}", size[0], size[1]), scene.boxes());
@@ -189,9 +195,4 @@ fn store_boxes(writer: &Writer, dataset: &Dataset, images: &[usize], progress: &
     }
     shards.flush()?;
     Ok(plan)
-}
-
-fn boxes_found(cache: &Cache, scene: &Scene) -> usize {
-    let detections = cache.detections(&scene.image);
-    scene.objects.iter().filter(|object| detections.iter().any(|found| found.iou(&object.bbox) >= 0.5)).count()
 }

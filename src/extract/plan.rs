@@ -59,7 +59,7 @@ impl Plan {
     }
 }
 
-pub(super) fn skip(scene: &Scene, reason: impl Display, progress: &dyn Progress) -> Skipped {
+pub(crate) fn skip(scene: &Scene, reason: impl Display, progress: &dyn Progress) -> Skipped {
     progress.warn(&format!("skipped {}: {reason}", scene.image));
     Skipped { image: scene.image.clone(), reason: reason.to_string() }
 }

@@ -39,7 +39,11 @@ fn place(path: &Path, bytes: &[u8], rename: impl FnOnce(NamedTempFile) -> io::Re
         file.as_file().write_all(bytes)?;
         file.as_file().sync_all()?;
         rename(file)?;
-        File::open(folder)?.sync_all()
+        match File::open(folder)?.sync_all() {
+            // Some network file systems cannot sync a folder.
+            Err(error) if matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) => Ok(()),
+            other => other,
+        }
     };
     attempt().context(format_args!("cannot write {}", path.display()))
 }

@@ -8,7 +8,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 pub(crate) use atomic::{is_leftover, write, write_new};
-pub(crate) use tensors::{Column, Element, TensorFile, TensorWriter};
+pub(crate) use tensors::{Column, TensorFile, TensorWriter};
 
 use crate::error::{Error, ErrorKind};
 

@@ -1,0 +1,93 @@
+//! `relcache import`
+
+use std::io::read_to_string;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use super::dataset_args::DatasetArgs;
+use super::extract::{print_found, source, status};
+use super::output;
+use super::terminal::Terminal;
+use crate::cache::Storage;
+use crate::dataset;
+use crate::error::{Context, Result, bail};
+use crate::import::{Options, Report, import};
+use crate::text::{count, grouped};
+
+/// Build a cache from features that another program made
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:
+  relcache import features --labels scenes.jsonl --cache cache
+  relcache import train.tsv test.tsv --labels vg150 --classes objects_vocab.txt --cache cache",
+    mut_arg("classes", |classes| classes.help_heading(None).help(
+        "The names of the detections' labels, from label 0: separated by commas, or a file with one a line \
+         [default: their numbers]"
+    ))
+)]
+pub(super) struct Args {
+    /// Bottom-up-attention TSV files, or folders that hold a .npz or .safetensors file for each image
+    #[arg(required = true)]
+    features: Vec<PathBuf>,
+    /// The cache to make or add to
+    #[arg(long, value_name = "DIR")]
+    cache: PathBuf,
+    /// The annotations, whose images are matched to the features by name
+    #[arg(long, value_name = "DATASET")]
+    labels: Option<PathBuf>,
+    /// A name for whatever made the features. Caches and runs refuse features that have another
+    #[arg(long, value_name = "NAME")]
+    detector: Option<String>,
+    /// How features are stored [default: f16 if they are f16, else f32]
+    #[arg(long)]
+    storage: Option<Storage>,
+    /// Exit with status 0 even if some images have no features
+    #[arg(long)]
+    accept_skips: bool,
+    /// Print the counts as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    read: DatasetArgs,
+}
+
+impl Args {
+    pub fn run(self, terminal: &Terminal) -> Result<ExitCode> {
+        let mut read = self.read.options();
+        let options = Options {
+            detector: self.detector,
+            classes: class_names(std::mem::take(&mut read.classes))?,
+            storage: self.storage,
+            source: source(self.labels.as_ref().unwrap_or(&self.features[0]), &read.images),
+        };
+        let dataset = self.labels.map(|labels| dataset::read(&labels, &read, terminal)).transpose()?;
+        terminal.stop_gracefully()?;
+        let report = import(&self.features, dataset, &self.cache, options, terminal)?;
+        if self.json {
+            output::json(&report)?
+        } else {
+            print(&report)?
+        }
+        Ok(status(report.skipped, self.accept_skips, terminal))
+    }
+}
+
+fn class_names(given: Vec<String>) -> Result<Vec<String>> {
+    let [file] = given.as_slice() else { return Ok(given) };
+    let path = Path::new(file);
+    if !path.is_file() {
+        if path.extension().is_some() {
+            bail!("--classes {file}: there is no such file");
+        }
+        return Ok(given);
+    }
+    let text = read_to_string(dataset::open_text(path, &())?).at(path)?;
+    Ok(text.trim_end().lines().map(|name| name.trim().to_owned()).collect())
+}
+
+fn print(report: &Report) -> Result<()> {
+    let [imported, reused, skipped] = [report.imported, report.reused, report.skipped].map(grouped);
+    let (images, seconds) = (count(report.images, "image"), report.seconds);
+    output::line(format!("{images}: {imported} imported, {reused} reused, {skipped} skipped, in {seconds:.1} s"))?;
+    print_found(Some(report.boxes_found), report.annotated_boxes)
+}

@@ -1,0 +1,152 @@
+//! `relcache inspect` of a cache.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::output::{self, printable};
+use crate::cache::{Cache, ColumnType, Origin, REBUILD, Skipped, SplitDigest};
+use crate::error::{Error, ErrorKind, Result};
+use crate::progress::Progress;
+use crate::scene::Exif;
+use crate::text::{bytes, count, few, grouped};
+
+const SKIPS_SHOWN: usize = 5;
+
+#[derive(Serialize)]
+struct Findings<'a> {
+    images: usize,
+    objects: usize,
+    relations: usize,
+    classes: &'a [String],
+    predicates: &'a [String],
+    splits: BTreeMap<String, SplitDigest>,
+    version: u64,
+    fingerprint: &'a str,
+    detector: &'a Origin,
+    exif: Exif,
+    columns: &'a BTreeMap<String, ColumnType>,
+    grid_side: usize,
+    shards: usize,
+    /// Whatever the labels, each counted once.
+    stored_images: usize,
+    bytes: u64,
+    /// Whether it can be trained on, damage aside.
+    finished: bool,
+    missing_parts: Vec<String>,
+    /// Stored since the last extraction finished.
+    pending_images: usize,
+    skipped: Vec<&'a Skipped>,
+    damage: Vec<String>,
+}
+
+/// Fails, after printing what it found, if any file is damaged. An unfinished cache is not.
+pub(super) fn run(path: &Path, verify: bool, json: bool, progress: &dyn Progress) -> Result<()> {
+    let cache = Cache::scan(path)?;
+    let damage = if verify { cache.verify(progress)? } else { cache.visible_damage() };
+    let findings = Findings::of(&cache, &damage);
+    let printed = if json { output::json(&findings) } else { print(&findings, &cache, verify) };
+    if damage.is_empty() {
+        return printed;
+    }
+    let message =
+        format!("{} has {}:\n{}", path.display(), count(damage.len(), "damaged file"), findings.damage.join("\n"));
+    Err(Error::of(ErrorKind::Damaged, message).with_help(REBUILD))
+}
+
+impl<'a> Findings<'a> {
+    fn of(cache: &'a Cache, damage: &[Error]) -> Self {
+        let (header, labels, splits) = (cache.header(), cache.labels(), cache.labels().digests());
+        let (shards, stored_images, bytes) = cache.size();
+        Self {
+            images: labels.len(),
+            objects: splits.values().map(|split| split.objects).sum(),
+            relations: splits.values().map(|split| split.relations).sum(),
+            classes: &labels.vocabulary().classes,
+            predicates: &labels.vocabulary().predicates,
+            splits,
+            version: header.version,
+            fingerprint: &header.fingerprint,
+            detector: &header.detector,
+            exif: header.exif,
+            columns: &header.columns,
+            grid_side: header.grid_side,
+            shards,
+            stored_images,
+            bytes,
+            finished: cache.check_finished().is_ok(),
+            missing_parts: cache.missing_parts().iter().map(ToString::to_string).collect(),
+            pending_images: cache.pending_images(),
+            skipped: cache.skipped(),
+            damage: damage.iter().map(ToString::to_string).collect(),
+        }
+    }
+
+    fn state(&self) -> String {
+        let pending = count(self.pending_images, "image");
+        match (self.finished, self.missing_parts.as_slice()) {
+            (true, _) if self.pending_images == 0 => "finished".into(),
+            (true, _) => format!("usable; an unfinished extraction has stored {pending} since"),
+            (false, []) => format!("unfinished, with {pending} stored: the same command goes on from there"),
+            (false, parts) => format!("unfinished, missing {}: {}", count(parts.len(), "part"), few(parts, 16)),
+        }
+    }
+}
+
+/// A detector's name and each of its settings, as rows of a table.
+pub(super) fn detector_rows(origin: &Origin) -> Vec<(String, String)> {
+    let revision = origin.revision.as_ref().map(|revision| format!(" at {revision}")).unwrap_or_default();
+    let settings = (origin.settings.iter())
+        .map(|(key, value)| (format!("  {key}"), value.as_str().map_or_else(|| value.to_string(), str::to_owned)));
+    [("detector".into(), format!("{}{revision}", origin.name))].into_iter().chain(settings).collect()
+}
+
+fn print(findings: &Findings, cache: &Cache, verified: bool) -> Result<()> {
+    let column = |(name, column): (&String, &ColumnType)| {
+        format!("{name} {} × {}", column.width, json!(column.storage).as_str().unwrap_or_default())
+    };
+    let columns = findings.columns.iter().map(column).collect::<Vec<_>>();
+    let size = format!(
+        "{} in {}: {}, {} an image",
+        bytes(findings.bytes),
+        count(findings.shards, "shard"),
+        count(findings.stored_images, "image"),
+        bytes(findings.bytes / findings.stored_images.max(1) as u64)
+    );
+    let exif = if findings.exif == Exif::Apply { "applied" } else { "ignored" };
+    let facts = [
+        ("fingerprint", findings.fingerprint.to_owned()),
+        ("format", format!("version {}, EXIF orientation {exif}", findings.version)),
+        ("features", if columns.is_empty() { "none: boxes alone".into() } else { columns.join(", ") }),
+        ("size", size),
+        ("dataset", cache.source().map_or("not yet recorded".into(), |source| source.dataset.clone())),
+        (
+            "names",
+            format!("{}, {}", count(findings.classes.len(), "class"), count(findings.predicates.len(), "predicate")),
+        ),
+        ("state", findings.state()),
+    ];
+    let rows = detector_rows(findings.detector).into_iter().chain(facts.map(|(name, fact)| (name.to_owned(), fact)));
+    output::table(&[], 2, rows.map(|(name, fact)| vec![name, fact]))?;
+
+    if findings.images > 0 {
+        let row = |name: &str, counts: [usize; 3]| [name.to_owned()].into_iter().chain(counts.map(grouped)).collect();
+        let splits =
+            findings.splits.iter().map(|(name, split)| row(name, [split.images, split.objects, split.relations]));
+        let all = row("all", [findings.images, findings.objects, findings.relations]);
+        output::line("")?;
+        output::table(&["split", "images", "objects", "relations"], 1, splits.chain([all]))?;
+    }
+    if !findings.skipped.is_empty() {
+        output::line(format!("\n{} skipped; --json lists all", count(findings.skipped.len(), "image")))?;
+        for Skipped { image, reason } in findings.skipped.iter().take(SKIPS_SHOWN) {
+            output::line(printable(&format!("  {image}: {reason}")))?;
+        }
+    }
+    if verified && findings.damage.is_empty() {
+        output::line("\nevery file matches its checksum")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,142 @@
+//! The named arrays of a `.npz` or `.safetensors` file.
+
+use std::collections::BTreeMap;
+use std::io::{Cursor, Read};
+use std::path::Path;
+
+use half::{bf16, f16};
+use npyz::npz::NpzArchive;
+use npyz::{DType, Endianness, NpyFile, Order, TypeChar};
+use safetensors::{Dtype, SafeTensors};
+
+use super::record::KEYS;
+use crate::error::{Context, Error, Result, bail};
+use crate::text::{bytes, few};
+
+/// The most that one image's file, or one of its arrays once unpacked, may take.
+const MOST_BYTES: u64 = 256 << 20;
+
+pub(super) type Arrays = BTreeMap<&'static str, Array>;
+
+/// Row-major.
+pub(super) struct Array {
+    pub shape: Vec<usize>,
+    pub values: Vec<f32>,
+    pub half: bool,
+}
+
+impl Array {
+    /// From little-endian bytes.
+    pub fn new(dtype: Dtype, shape: Vec<usize>, bytes: &[u8]) -> Result<Self> {
+        fn widen<T: bytemuck::Pod>(bytes: &[u8], convert: impl Fn(T) -> f32) -> Vec<f32> {
+            bytemuck::pod_collect_to_vec(bytes).into_iter().map(convert).collect()
+        }
+        let expected = shape.iter().try_fold(dtype.bitsize() / 8, |size, &side| size.checked_mul(side));
+        if expected != Some(bytes.len()) {
+            bail!("its {} bytes are not {dtype} {shape:?}", bytes.len());
+        }
+        let values = match dtype {
+            Dtype::F32 => bytemuck::pod_collect_to_vec(bytes),
+            Dtype::F16 => widen(bytes, f16::to_f32),
+            Dtype::BF16 => widen(bytes, bf16::to_f32),
+            Dtype::F64 => widen(bytes, |value: f64| value as f32),
+            Dtype::I64 => widen(bytes, |value: i64| value as f32),
+            Dtype::I32 => widen(bytes, |value: i32| value as f32),
+            Dtype::I16 => widen::<i16>(bytes, f32::from),
+            Dtype::U64 => widen(bytes, |value: u64| value as f32),
+            Dtype::U32 => widen(bytes, |value: u32| value as f32),
+            Dtype::U16 => widen::<u16>(bytes, f32::from),
+            Dtype::U8 => widen::<u8>(bytes, f32::from),
+            other => bail!("it is {other}, expected floats or whole numbers"),
+        };
+        Ok(Self { shape, values, half: dtype == Dtype::F16 })
+    }
+
+    /// The same array, given that its values are in Fortran's order.
+    fn reordered(self) -> Self {
+        let source = |mut index: usize| {
+            self.shape.iter().rev().fold(0, |source, &side| {
+                let coordinate = index % side;
+                index /= side;
+                source * side + coordinate
+            })
+        };
+        let values = (0..self.values.len()).map(|index| self.values[source(index)]).collect();
+        Self { values, ..self }
+    }
+}
+
+fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
+}
+
+pub(super) fn is_named_like_one(path: &Path) -> bool {
+    has_extension(path, "npz") || has_extension(path, "safetensors")
+}
+
+/// Those of the file's arrays that an import knows. The caller names the file.
+pub(super) fn read(path: &Path) -> Result<Arrays> {
+    let length = path.metadata().map_err(Error::new)?.len();
+    if length > MOST_BYTES {
+        bail!("it is {}, past the limit of {}", bytes(length), bytes(MOST_BYTES); "write one file for each image");
+    }
+    let content = std::fs::read(path).map_err(Error::new)?;
+    let (arrays, mut names) = if has_extension(path, "npz") { read_npz(&content) } else { read_safetensors(&content) }?;
+    names.sort();
+    match ["boxes", "features"].into_iter().find(|key| !arrays.contains_key(key)) {
+        Some(key) => {
+            bail!("it has no array named {key}, only [{}]", few(names, 10); "import reads {}", KEYS.join(", "))
+        }
+        None => Ok(arrays),
+    }
+}
+
+fn read_safetensors(content: &[u8]) -> Result<(Arrays, Vec<String>)> {
+    let file = SafeTensors::deserialize(content).context("it is not a whole safetensors file")?;
+    let mut arrays = Arrays::new();
+    for (key, tensor) in KEYS.into_iter().filter_map(|key| Some((key, file.tensor(key).ok()?))) {
+        let array = Array::new(tensor.dtype(), tensor.shape().to_vec(), tensor.data());
+        arrays.insert(key, array.map_err(|error| error.within(key))?);
+    }
+    Ok((arrays, file.names().into_iter().map(str::to_owned).collect()))
+}
+
+fn read_npz(content: &[u8]) -> Result<(Arrays, Vec<String>)> {
+    let mut file = NpzArchive::new(Cursor::new(content)).context("it is not a whole .npz file")?;
+    let mut arrays = Arrays::new();
+    for key in KEYS {
+        if let Some(array) = file.by_name(key).context(key)? {
+            arrays.insert(key, read_npy(array).map_err(|error| error.within(key))?);
+        }
+    }
+    Ok((arrays, file.array_names().map(str::to_owned).collect()))
+}
+
+fn read_npy(file: NpyFile<impl Read>) -> Result<Array> {
+    let kind = match file.dtype() {
+        DType::Plain(kind) if kind.endianness() != Endianness::Big => Some((kind.type_char(), kind.size_field())),
+        _ => None,
+    };
+    let dtype = match kind {
+        Some((TypeChar::Float, 2)) => Dtype::F16,
+        Some((TypeChar::Float, 4)) => Dtype::F32,
+        Some((TypeChar::Float, 8)) => Dtype::F64,
+        Some((TypeChar::Int, 2)) => Dtype::I16,
+        Some((TypeChar::Int, 4)) => Dtype::I32,
+        Some((TypeChar::Int, 8)) => Dtype::I64,
+        Some((TypeChar::Uint, 1)) => Dtype::U8,
+        Some((TypeChar::Uint, 2)) => Dtype::U16,
+        Some((TypeChar::Uint, 4)) => Dtype::U32,
+        Some((TypeChar::Uint, 8)) => Dtype::U64,
+        _ => bail!("it is {}, expected little-endian floats or whole numbers", file.dtype().descr()),
+    };
+    let (shape, order) = (file.shape().iter().map(|&side| side as usize).collect(), file.order());
+    if file.len() > MOST_BYTES / (dtype.bitsize() as u64 / 8) {
+        bail!("it is {shape:?}, past the limit of {}", bytes(MOST_BYTES));
+    }
+    // Reading to the end is what checks the archive's CRC.
+    let mut content = Vec::new();
+    file.into_inner().take(MOST_BYTES + 1).read_to_end(&mut content).map_err(Error::new)?;
+    let array = Array::new(dtype, shape, &content)?;
+    Ok(if order == Order::Fortran { array.reordered() } else { array })
+}

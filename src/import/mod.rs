@@ -1,0 +1,123 @@
+//! Features that another program made, into a cache. `docs/caches.md` lists what the files hold.
+
+mod arrays;
+mod images;
+mod items;
+mod record;
+mod store;
+mod tsv;
+
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use serde::Serialize;
+use serde_json::json;
+
+use crate::cache::{Header, IMPORTED, Origin, Outcome, Part, Source, Storage, Writer};
+use crate::dataset::Dataset;
+use crate::error::{Result, bail};
+use crate::progress::Progress;
+use crate::store::checksum;
+use crate::text::few;
+use images::Images;
+use items::Items;
+use record::Shape;
+use store::Store;
+
+pub(crate) struct Options {
+    /// The user's name for what made the features.
+    pub detector: Option<String>,
+    /// The names of the detections' labels. Without any, they are named by their numbers.
+    pub classes: Vec<String>,
+    /// `None` keeps the features' own precision.
+    pub storage: Option<Storage>,
+    pub source: Source,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Report {
+    pub images: usize,
+    pub imported: usize,
+    pub reused: usize,
+    pub skipped: usize,
+    pub seconds: f64,
+    pub annotated_boxes: usize,
+    /// Annotated boxes with a detection at IoU 0.5 or more.
+    pub boxes_found: usize,
+}
+
+/// Without a dataset, the images are those of `sources`, and have no labels.
+pub(crate) fn import(
+    sources: &[PathBuf],
+    dataset: Option<Dataset>,
+    dir: &Path,
+    options: Options,
+    progress: &dyn Progress,
+) -> Result<Report> {
+    let started = Instant::now();
+    let items = Items::find(sources)?;
+    let mut images = dataset.map_or_else(Images::unlabelled, |dataset| Images::labelled(dataset, progress));
+    let shape = first_shape(&items, &mut images)?;
+    let name = options.detector.as_deref().unwrap_or(IMPORTED);
+    let origin = Origin {
+        name: name.into(),
+        revision: None,
+        architecture: IMPORTED.into(),
+        settings: [("name".into(), json!(name)), ("width".into(), json!(shape.layout.width))].into(),
+    };
+    let storage = options.storage.unwrap_or(if shape.half { Storage::F16 } else { Storage::F32 });
+    let header = Header::new(origin, shape.layout, storage, images.exif);
+    let names = checksum(json!(options.classes).to_string().as_bytes());
+    let writer = Writer::open(dir, &header, Part::WHOLE, names, progress)?;
+    if !images.is_labelled() && !writer.cache().labels().vocabulary().classes.is_empty() {
+        bail!("{} has labels, which this import would drop", dir.display(); "name the annotations with --labels");
+    }
+
+    let mut store = Store::new(&writer, &mut images, &shape, &options, progress)?;
+    let outcome = store.add_all(&items);
+    // Whatever stopped the work, the images that are done are worth keeping.
+    outcome.and(store.flush())?;
+    let (reused, skipped) = store.finish();
+    if !shape.layout.annotated {
+        progress.note("there are no features of annotated boxes, so this cache serves sgdet alone");
+    }
+
+    let (scenes, skips) = (&images.scenes, skipped.len());
+    let outcome =
+        Outcome { vocabulary: &images.vocabulary, scenes, class_layer: None, skipped, source: options.source };
+    let cache = writer.finish(outcome)?;
+    Ok(Report {
+        images: scenes.len(),
+        imported: scenes.len() - reused - skips,
+        reused,
+        skipped: skips,
+        seconds: started.elapsed().as_secs_f64(),
+        annotated_boxes: scenes.iter().map(|scene| scene.objects.len()).sum(),
+        boxes_found: scenes.iter().map(|scene| cache.boxes_found(scene)).sum(),
+    })
+}
+
+/// The first image that has any features says what all of them must look like.
+fn first_shape(items: &Items, images: &mut Images) -> Result<Shape> {
+    let (mut matched, mut others) = (false, Vec::new());
+    for item in items.stream(&()) {
+        let item = item?;
+        if images.find(&item)?.is_none() {
+            others.push(item.name);
+            continue;
+        }
+        matched = true;
+        let shape = item.read()?.shape(&item.place);
+        if shape.layout.width > 0 {
+            return Ok(shape);
+        }
+    }
+    if matched || others.is_empty() {
+        bail!("there are no features in {items}");
+    }
+    bail!(
+        "no features in {items} are named like an image of the labels";
+        "the features have names like {}, and the images like {}",
+        few(&others, 2), few(images.scenes.iter().map(|scene| &scene.image), 2)
+    );
+}
