@@ -1,0 +1,98 @@
+//! The cache among Python's tools.
+
+use std::env;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::lab::{EXTRACT, Lab};
+use crate::stored::tensors;
+use crate::support::{Ran, assert_says, run};
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+/// Runs Python in the lab, with the program on its `PATH`. `arguments` is split at spaces.
+#[track_caller]
+fn python(lab: &Lab, script: &str, arguments: &str) -> Ran {
+    let program = Path::new(env!("CARGO_BIN_EXE_relcache")).parent().unwrap().to_owned();
+    let path = env::join_paths([program].into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap()))).unwrap();
+    let mut command = Command::new(env::var_os("RELCACHE_TEST_PYTHON").expect("RELCACHE_TEST_PYTHON names a Python"));
+    command.current_dir(lab.path("")).env("PATH", path).env("OMP_NUM_THREADS", "1");
+    let ran = run(command.arg(script).args(arguments.split_whitespace()));
+    assert_eq!(ran.status, Some(0), "{}", ran.stderr);
+    ran
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn the_specification_s_snippet_reads_an_image() {
+    let lab = Lab::new(6);
+    lab.extract("--shard-images 4");
+    let page = std::fs::read_to_string(format!("{ROOT}/docs/cache-format.md")).unwrap();
+    let snippet = page.split_once("```python\n").unwrap().1.split_once("```").unwrap().0;
+    let print = "print(json.dumps([boxes.ravel().tolist(), features.ravel().tolist()]))";
+    lab.write("snippet.py", format!("{snippet}\n{print}\n"));
+    let [boxes, features]: [Vec<f32>; 2] = serde_json::from_str(&python(&lab, "snippet.py", "").stdout).unwrap();
+    let stored = &lab.contents()["photos/05.png"];
+    assert_eq!((boxes.len(), features.len()), (4 * 4, 4 * 32));
+    assert_eq!([&boxes, &features], [&stored["detection_boxes"], &stored["detection_features"]]);
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn three_parts_under_torchrun_store_what_one_process_does() {
+    let lab = Lab::new(16);
+    let torchrun = "torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 3 --no-python";
+    let ran = python(&lab, "-m", &format!("{torchrun} relcache {EXTRACT} --cache cache --device cpu"));
+    assert_says(&ran.stderr, &["part 0/3, as torchrun rank 0", "part 1/3", "part 2/3"]);
+    assert!(lab.contents() == lab.unbroken());
+    let [parts, whole] = ["cache", "unbroken"].map(|cache| lab.json(&format!("inspect {cache} --verify")));
+    assert_eq!((&parts["shards"], &parts["finished"]), (&Value::from(3), &Value::from(true)));
+    assert_eq!(parts["splits"], whole["splits"]);
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn faster_rcnn_s_features_come_through_unchanged_and_serve_every_task() {
+    let lab = Lab::new(4);
+    let script = format!("{ROOT}/examples/export_faster_rcnn.py");
+    python(&lab, &script, "scenes.jsonl . features --weights random --size 64");
+    lab.ok("import features --labels scenes.jsonl --cache cache");
+    let contents = lab.contents();
+    assert_eq!(contents.len(), 4);
+    for (image, stored) in contents {
+        let given = tensors(&lab.path(format!("features/{image}.safetensors")));
+        assert_eq!((given["features"].len(), given["annotated_features"].len()), (48 * 1024, 3 * 1024));
+        for key in ["boxes", "labels", "scores", "features"] {
+            assert!(stored[&format!("detection_{key}")] == given[key], "{key} of {image}");
+        }
+        assert!(stored["annotated_features"] == given["annotated_features"], "{image}");
+    }
+    lab.train("--cache cache --run run");
+    assert_eq!(lab.json("eval --run run --task predcls,sgcls,sgdet,predicate").as_object().unwrap().len(), 4);
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn numpy_s_compressed_archives_are_imported() {
+    let lab = Lab::new(1);
+    let arrays = "boxes=[[1., 2, 30, 40], [5, 6, 7, 8]], features=np.arange(6, dtype='f2').reshape(3, 2).T, info={}";
+    lab.write("save.py", format!("import numpy as np\nnp.savez_compressed('00.npz', {arrays}, labels=[7, 3])\n"));
+    python(&lab, "save.py", "");
+    lab.ok("import 00.npz --labels scenes.jsonl --cache cache");
+    let stored = &lab.contents()["photos/00.png"];
+    assert_eq!(stored["detection_features"], [0.0, 2.0, 4.0, 1.0, 3.0, 5.0]);
+    assert_eq!(stored["detection_labels"], [7.0, 3.0]);
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn the_pytorch_example_learns_and_is_graded() {
+    let lab = Lab::new(40);
+    lab.extract("--storage int8 --shard-images 16");
+    let ran = python(&lab, &format!("{ROOT}/examples/train_in_pytorch.py"), "cache predictions.jsonl --epochs 5");
+    assert_says(&ran.stdout, &["epoch 5", "R@50"]);
+    // In the lab's scenes, the boxes decide the predicate.
+    assert!(lab.json("score predictions.jsonl --truth cache")["R@50"].as_f64().unwrap() > 0.9);
+}
