@@ -26,6 +26,7 @@ mod extract;
 mod head;
 mod import;
 mod infer;
+mod measure;
 mod metrics;
 mod photo;
 mod predict;

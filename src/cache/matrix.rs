@@ -23,6 +23,17 @@ pub(crate) enum Storage {
     F32,
 }
 
+impl Storage {
+    /// Bytes a value.
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::Int8 => 1,
+            Self::F16 => 2,
+            Self::F32 => 4,
+        }
+    }
+}
+
 /// The three storages, over owned, mapped or borrowed values.
 #[derive(Clone, Copy)]
 enum Values<Halves, Bytes, Floats> {

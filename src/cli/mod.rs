@@ -15,6 +15,7 @@ mod inspect_cache;
 mod inspect_dataset;
 mod inspect_run;
 mod launcher;
+mod measure;
 mod output;
 mod predict;
 mod report;
@@ -55,6 +56,8 @@ enum Command {
     Compact(compact::Args),
     Doctor(doctor::Args),
     Demo(demo::Args),
+    #[command(subcommand, hide = true)]
+    Measure(measure::Command),
     /// Print a shell's completion script
     #[command(
         after_help = "Example:\n  relcache completions bash > ~/.local/share/bash-completion/completions/relcache"
@@ -80,6 +83,7 @@ impl Command {
             Self::Compact(args) => args.run(terminal),
             Self::Doctor(args) => args.run(),
             Self::Demo(args) => args.run(terminal),
+            Self::Measure(command) => command.run(terminal),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "relcache", &mut script);

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Graph, Prior, Scaling, geometry, reldn};
-use crate::cache::{ClassLayer, Image, Layout};
+use crate::cache::{ClassLayer, Corpus, Image, Layout};
 use crate::error::{Result, bail};
 use crate::scene::{Task, Vocabulary};
 use crate::settings::{HeadKind, Settings};
@@ -31,6 +31,15 @@ impl Blueprint {
         let numbered = || vocabulary.classes.iter().cloned().zip(0..);
         let class_numbers = numbered().map(|(name, number)| (name.to_lowercase(), number)).chain(numbered()).collect();
         Self { settings, vocabulary, layout, class_layer, prior, scaling, class_numbers }
+    }
+
+    /// Counts the prior and measures the features over the training `images`.
+    pub fn for_training(settings: Settings, corpus: &Corpus, images: &[usize]) -> Result<Self> {
+        let (cache, labels) = (corpus.cache(), corpus.labels());
+        let prior = Prior::count(labels.vocabulary(), images.iter().map(|&image| labels.scene(image)));
+        let class_layer = cache.class_layer()?;
+        let scaling = Scaling::measure(corpus, images, class_layer.as_ref())?;
+        Ok(Self::new(settings, labels.vocabulary().clone(), cache.header().layout(), class_layer, prior, scaling))
     }
 
     /// The detector's label of each detection, where the model has a class of that name.

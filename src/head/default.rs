@@ -70,10 +70,10 @@ impl Head for DefaultHead {
     fn encode(&self, objects: &Objects, labels: &Tensor) -> Vec<Tensor> {
         let mut embedded = self.classes.index_select(0, labels);
         if let Some((prompts, project)) = &self.prompts {
-            embedded = embedded + project.forward(&prompts.index_select(0, labels));
+            embedded += project.forward(&prompts.index_select(0, labels));
         }
         if let Some(project) = &self.features {
-            embedded = embedded + project.forward(&objects.standard) * FEATURE_GAIN;
+            embedded += project.forward(&objects.standard) * FEATURE_GAIN;
         }
         let embedded = self.object_dropout.forward(embedded, objects.noise.as_ref());
         self.roles.iter().map(|role| role.forward(&embedded)).collect()
@@ -82,7 +82,7 @@ impl Head for DefaultHead {
     fn relate(&self, encoded: &[Tensor], pairs: &Pairs) -> Tensor {
         let mut x = encoded[0].index_select(0, &pairs.subjects) + encoded[1].index_select(0, &pairs.objects);
         if let Some(geometry) = &self.geometry {
-            x = x + geometry.forward(&pairs.values);
+            x += geometry.forward(&pairs.values);
         }
         let x = self.dropouts[0].forward(x.silu(), pairs.noise.as_ref());
         let x = self.dropouts[1].forward(self.middle.forward(&x).silu(), pairs.noise.as_ref());

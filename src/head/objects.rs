@@ -89,7 +89,12 @@ impl ObjectBatch {
             graphs.iter().zip(keys).flat_map(|(graph, &key)| noise(key, 0..candidates_of(graph))).collect();
     }
 
-    fn gather_features(&mut self, blueprint: &Blueprint, graphs: &[&Graph]) {
+    pub fn feature_values(&self) -> usize {
+        self.features.len() + self.grid.len()
+    }
+
+    /// The part of [`ObjectBatch::gather`] that copies out of the cache.
+    pub fn gather_features(&mut self, blueprint: &Blueprint, graphs: &[&Graph]) {
         let (width, grid) = (blueprint.layout.width, blueprint.cells() * blueprint.layout.grid_width);
         let features = divide(&mut self.features, 0.0, graphs.iter().map(|graph| graph.len() * width));
         let grids = divide(&mut self.grid, 0.0, graphs.iter().map(|_| grid));

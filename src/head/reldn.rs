@@ -78,7 +78,7 @@ impl Head for Reldn {
     fn relate(&self, encoded: &[Tensor], pairs: &Pairs) -> Tensor {
         let mut logits = self.semantic.index_select(0, &pairs.class_pairs);
         if let Some(spatial) = &self.spatial {
-            logits = logits + through(spatial, &pairs.values.narrow(1, 0, SPATIAL as i64));
+            logits += through(spatial, &pairs.values.narrow(1, 0, SPATIAL as i64));
         }
         if let Some(visual) = &self.visual {
             let [subject, object] = [&pairs.subjects, &pairs.objects].map(|rows| encoded[0].index_select(0, rows));

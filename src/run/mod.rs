@@ -29,6 +29,17 @@ const PRIOR: &str = "prior.safetensors";
 const SCALING: &str = "scaling.safetensors";
 const CLASSES: &str = "classes.safetensors";
 
+const SETTINGS_NOTE: &str = "# This run's settings, for `relcache train --config`. The run itself reads run.json.";
+
+/// In a folder that is no run, a file that starting one there would replace.
+pub(crate) fn file_in_the_way(dir: &Path) -> Option<&'static str> {
+    // A trainer that was killed before it wrote its manifest may have left its settings.
+    let ours = |name: &str| {
+        name == SETTINGS && std::fs::read(dir.join(name)).is_ok_and(|text| text.starts_with(SETTINGS_NOTE.as_bytes()))
+    };
+    [HEAD, CHECKPOINT, LOG, SETTINGS].into_iter().find(|name| dir.join(name).exists() && !ours(name))
+}
+
 pub(crate) fn is_run(path: &Path) -> bool {
     path.join(MANIFEST).is_file()
 }
@@ -95,8 +106,7 @@ impl Run {
         );
         self.manifest.files = files.iter().map(|(name, bytes)| ((*name).to_owned(), checksum(bytes))).collect();
         let settings = toml::to_string(&self.manifest.settings).expect("settings came from TOML");
-        let note = format!("# This run's settings, for `relcache train --config`. The run itself reads {MANIFEST}.");
-        files.push((SETTINGS, format!("{note}\n{settings}").into()));
+        files.push((SETTINGS, format!("{SETTINGS_NOTE}\n{settings}").into()));
         files.iter().try_for_each(|(name, bytes)| crate::store::write(&self.dir.join(name), bytes))?;
         self.manifest.write(&self.dir)
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::error::{Context, Result, bail};
 use crate::progress::Progress;
-use crate::run::{CHECKPOINT, HEAD, Manifest, is_run};
+use crate::run::{Manifest, file_in_the_way, is_run};
 use crate::scene::{TRAIN, VAL};
 use crate::store::is_leftover;
 
@@ -26,7 +26,7 @@ pub(super) fn hold(dir: &Path, resume: bool, progress: &dyn Progress) -> Result<
     if is_run(dir) && !resume {
         bail!("{} already holds a run", dir.display(); "go on with it with --resume, or use another --run");
     }
-    if let Some(name) = [HEAD, CHECKPOINT].into_iter().find(|name| !is_run(dir) && dir.join(name).exists()) {
+    if let Some(name) = file_in_the_way(dir).filter(|_| !is_run(dir)) {
         bail!("{} holds a {name} that belongs to no run", dir.display(); "use another --run");
     }
     for entry in

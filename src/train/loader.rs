@@ -18,7 +18,7 @@ const AHEAD: usize = 3;
 const SAMPLED: usize = 512;
 
 /// Whole images that are on the device together.
-pub(super) struct Piece {
+pub(crate) struct Piece {
     pub objects: ObjectBatch,
     pub labels: Vec<i64>,
     /// One batch, or several for a single image with more pairs than the cut allows.
@@ -54,14 +54,14 @@ impl Piece {
 
 /// The training images, and how they are shown.
 #[derive(Clone, Copy)]
-pub(super) struct Loader<'a> {
+pub(crate) struct Loader<'a> {
     pub blueprint: &'a Blueprint,
     pub corpus: &'a Corpus,
     /// All of them have features.
     pub images: &'a [usize],
 }
 
-pub(super) struct Pieces {
+pub(crate) struct Pieces {
     ready: Receiver<Result<Piece>>,
     spare: Sender<ObjectBatch>,
 }
@@ -91,7 +91,7 @@ impl<'a> Loader<'a> {
     }
 
     /// Calls `consume` with the pieces from `step`, counted over the whole run, to the end of its epoch.
-    pub fn from_step<T>(&self, step: usize, cut: Cut, consume: impl FnOnce(&Pieces) -> T) -> T {
+    pub fn pieces<T>(&self, step: usize, cut: Cut, consume: impl FnOnce(&Pieces) -> T) -> T {
         let (ready_out, ready) = mpsc::sync_channel(AHEAD);
         let (spare, spare_in) = mpsc::channel();
         std::thread::scope(|scope| {

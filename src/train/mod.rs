@@ -19,13 +19,14 @@ use serde::Serialize;
 use crate::cache::Corpus;
 use crate::device::{Compute, Device};
 use crate::error::{Result, bail};
-use crate::head::{Blueprint, Prior, Scaling};
+use crate::head::Blueprint;
 use crate::progress::Progress;
 use crate::run::{CacheRecord, Manifest, Place, Run, is_run, open_corpus};
 use crate::scene::Vocabulary;
 use crate::settings::{Layers, Settings};
 use crate::text::{count, few};
-use loader::Loader;
+pub(crate) use loader::Loader;
+pub(crate) use order::epoch_order;
 use trainer::Trainer;
 
 const NOT_FINITE: &str = "the last good checkpoint is kept; try a lower optimizer.learning_rate, or set optimizer.clip";
@@ -127,7 +128,8 @@ pub fn train(
         init::carry_over(init, &run.blueprint, &learner.model.parameters, progress)?;
     }
     run.write()?;
-    Trainer::start(&run, &corpus, &images, &held_out, learner, cut, &device, progress)?.run()
+    let loader = Loader { blueprint: &run.blueprint, corpus: &corpus, images: &images };
+    Trainer::start(&run, loader, &held_out, learner, cut, &device, progress)?.run()
 }
 
 /// A resumed run keeps its settings unless a recipe is named again.
@@ -178,11 +180,8 @@ fn describe_run(dir: &Path, corpus: &Corpus, settings: Settings, images: &[usize
         vocabulary: Some(cache.labels().vocabulary().clone()).filter(|own| *own != vocabulary),
         contents: corpus.contents_hash(images.iter().chain(held_out).copied()),
     };
-    let manifest = Manifest::new(settings.clone(), record, labels.digests(), vocabulary.clone());
-    let prior = Prior::count(&vocabulary, images.iter().map(|&image| labels.scene(image)));
-    let class_layer = cache.class_layer()?;
-    let scaling = Scaling::measure(corpus, images, class_layer.as_ref())?;
-    let blueprint = Blueprint::new(settings, vocabulary, cache.header().layout(), class_layer, prior, scaling);
+    let manifest = Manifest::new(settings.clone(), record, labels.digests(), vocabulary);
+    let blueprint = Blueprint::for_training(settings, corpus, images)?;
     Ok(Run { dir: dir.to_owned(), manifest, blueprint })
 }
 

@@ -9,7 +9,7 @@ const BLOCK: usize = 64;
 pub(super) const WINDOW: usize = 32 * BLOCK;
 
 /// Shuffles blocks of `images`, then the images within each window. It does not depend on how the cache is sharded.
-pub(super) fn epoch_order(images: &[usize], seed: u64, epoch: usize) -> Vec<usize> {
+pub(crate) fn epoch_order(images: &[usize], seed: u64, epoch: usize) -> Vec<usize> {
     let mut random = Random::keyed("order", &[seed, epoch as u64]);
     let mut blocks: Vec<&[usize]> = images.chunks(BLOCK).collect();
     random.shuffle(&mut blocks);

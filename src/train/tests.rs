@@ -79,7 +79,7 @@ fn step(loader: Loader, piece_pairs: usize) -> (Vec<f32>, Vec<f32>, Vec<usize>) 
         &Vec::from_iter((0..model.parameters.weights.numel()).map(|_| 0.3 * (random.unit() - 0.5))),
     );
     let (mut loss, mut batches) = (vec![0.0; LOSS_PARTS.len()], Vec::new());
-    loader.from_step(0, Cut::of(piece_pairs), |pieces| {
+    loader.pieces(0, Cut::of(piece_pairs), |pieces| {
         while let Some(piece) = pieces.next().unwrap() {
             let parts = download::<f32>(&accumulate(loader.blueprint, &model, &piece, Torch::Cpu).unwrap());
             loss.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part);
@@ -108,9 +108,9 @@ fn the_smallest_cut_gives_the_loss_and_gradient_of_the_whole_step() {
             set: vec![set.into(), "head.width=16".into()],
             ..Default::default()
         };
-        let run = describe_run(dir.path(), &corpus, layers(&options, None).unwrap().resolve().unwrap(), &images, &[])
-            .unwrap();
-        let loader = Loader { blueprint: &run.blueprint, corpus: &corpus, images: &images };
+        let blueprint =
+            Blueprint::for_training(layers(&options, None).unwrap().resolve().unwrap(), &corpus, &images).unwrap();
+        let loader = Loader { blueprint: &blueprint, corpus: &corpus, images: &images };
         let (loss, gradient, batches) = step(loader, 1_000_000);
         assert_eq!(batches, [1]);
         assert!(loss[..4].iter().all(|&part| part > 0.0) && (loss[4] > 0.0) == (recipe == "reldn"), "{loss:?}");
@@ -133,10 +133,9 @@ fn mixed_precision_stays_near_the_gradient_in_f32() {
         let [exact, mixed] = [false, true].map(|mixed| {
             let set = vec![format!("run.mixed_precision={mixed}"), "head.width=16".into()];
             let options = TrainOptions { config: Some(recipe.into()), set, ..Default::default() };
-            let run =
-                describe_run(dir.path(), &corpus, layers(&options, None).unwrap().resolve().unwrap(), &images, &[])
-                    .unwrap();
-            step(Loader { blueprint: &run.blueprint, corpus: &corpus, images: &images }, piece_pairs).1
+            let blueprint =
+                Blueprint::for_training(layers(&options, None).unwrap().resolve().unwrap(), &corpus, &images).unwrap();
+            step(Loader { blueprint: &blueprint, corpus: &corpus, images: &images }, piece_pairs).1
         });
         let gap = largest_gap(&exact, &mixed);
         assert!(gap > 1e-6 && gap < 0.1, "{recipe}: {gap}");

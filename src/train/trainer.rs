@@ -10,7 +10,6 @@ use super::loader::{Loader, Pieces};
 use super::state::{State, save_head};
 use super::step::accumulate;
 use super::{NOT_FINITE, TrainReport};
-use crate::cache::Corpus;
 use crate::device::{Device, download, guard};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::head::LOSS_PARTS;
@@ -41,18 +40,15 @@ pub(super) struct Trainer<'a> {
 }
 
 impl<'a> Trainer<'a> {
-    #[expect(clippy::too_many_arguments)]
     pub fn start(
         run: &'a Run,
-        corpus: &'a Corpus,
-        images: &'a [usize],
+        loader: Loader<'a>,
         held_out: &'a [usize],
         learner: Learner,
         cut: Cut,
         device: &'a Device,
         progress: &'a dyn Progress,
     ) -> Result<Self> {
-        let loader = Loader { blueprint: &run.blueprint, corpus, images };
         let state = guard(|| State::load(&run.dir, &learner.model.parameters, &learner.optimizer))?;
         if let Some(State { step, history, .. }) = &state {
             let steps = run.blueprint.settings.epochs * loader.steps_per_epoch();
@@ -98,7 +94,7 @@ impl<'a> Trainer<'a> {
         while self.state.step < end {
             let left = loader.images.len() - self.state.step % loader.steps_per_epoch() * batch_size;
             self.progress.begin(stage, left as u64, "images");
-            if let Err(error) = loader.from_step(self.state.step, self.cut, |pieces| guard(|| self.steps(pieces))) {
+            if let Err(error) = loader.pieces(self.state.step, self.cut, |pieces| guard(|| self.steps(pieces))) {
                 self.cut.shrink(error)?;
                 self.learner.clear_gradient();
                 let (step, pairs, card) = (self.state.step + 1, grouped(self.cut.pairs()), self.device.occupancy());

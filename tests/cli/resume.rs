@@ -89,6 +89,8 @@ fn a_signal_saves_the_run_and_two_trainers_never_share_it() {
 fn a_run_is_never_overwritten_nor_resumed_as_something_else() {
     let (sandbox, mut scenes) = cached(24);
     sandbox.ok("train --cache cache --run a --epochs 2 --set batch_size=4");
+    sandbox.write("mine/settings.toml", "epochs = 1");
+    sandbox.fails("train --cache cache --run mine --config mine/settings.toml", &["holds a settings.toml"]);
     let weights = sandbox.read("a/head.safetensors");
     sandbox.fails("train --cache cache --run a", &["a already holds a run", "--resume"]);
     assert_eq!(sandbox.json("train --cache cache --run a --resume --set run.checkpoint_seconds=5")["epochs"], 2);
