@@ -1,0 +1,79 @@
+"""From photo files to stored features: relcache against transformers and ONNX Runtime."""
+
+import shlex
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from . import data
+from .bench import Bench, Samples
+from .process import Failed, Figures
+from .table import Row, agreement, compare, seconds
+
+
+def relcache(bench: Bench, architecture: str, name: str, *settings: str) -> Figures:
+    """The peers' clocks leave out loading and a warm-up, so this is the slope between a short run and a longer one."""
+    options = ["--detector", data.detector(bench, architecture), *bench.device, *settings, "--json"]
+
+    def extract(part: str) -> Figures:
+        dataset = data.photos(bench) / f"{part}.jsonl"
+        return bench.relcache("extract", dataset, "--cache", bench.fresh(name), *options).figures()
+
+    # The very first run also pays for finding the checkpoint and reading it from disk.
+    if not bench.samples[name].runs:
+        extract("few")
+    few, more = extract("few"), extract("more")
+    slope = (more["seconds"] - few["seconds"]) / (more["extracted"] - few["extracted"])
+    if slope <= 0:
+        raise Failed(f"{name}: the longer run took no longer; raise --timed-photos")
+    return more | {"seconds_per_image": slope, "images_per_second": 1 / slope}
+
+
+def peer(bench: Bench, architecture: str, library: str) -> Figures:
+    options = ["--detector", data.detector(bench, architecture), "--out", bench.fresh(f"{architecture}-{library}")]
+    figures = bench.peer(f"extract_{library}", data.photos(bench) / "timed.jsonl", *options, *bench.device)
+    return figures | {"peak_memory_bytes": figures["peak_device_bytes"]}
+
+
+def same_features(bench: Bench, title: str, architecture: str, name: str, exact: bool = True) -> Iterator[Row]:
+    theirs = f"{architecture}-transformers"
+    if not (bench.samples[name].runs and bench.samples[theirs].runs):
+        return
+    found = bench.peer("check_features", bench.options.work / name, bench.options.work / theirs)
+    said = f"mean cosine {found['mean_cosine']:.5f}, least {found['least_cosine']:.4f}"
+    row = Row(f"check: {title} features", f"{said}; {found['same_detections']:.0%} of the detections", "transformers")
+    if exact:
+        row.target, row.verdict = "mean 0.999", agreement(found["mean_cosine"] >= 0.999)
+    yield row
+
+
+def row(bench: Bench, title: str, ours: Samples, library: str, theirs: Samples, target: float | None) -> Row:
+    memory = "peak_memory_bytes" if bench.on_card else "resident_bytes"
+    return compare(f"{title} extraction, a photo", ours, library, theirs, "seconds_per_image", seconds, target, memory)
+
+
+def owlvit(bench: Bench) -> Iterator[Row]:
+    contenders: dict[str, Callable[[], Figures]] = {
+        "owlvit": partial(relcache, bench, "owlvit", "owlvit"),
+        "owlvit-transformers": partial(peer, bench, "owlvit", "transformers"),
+        "owlvit-onnx": partial(peer, bench, "owlvit", "onnx"),
+    }
+    if setting := bench.options.faster:
+        contenders["owlvit-faster"] = partial(relcache, bench, "owlvit", "owlvit-faster", *shlex.split(setting))
+    ours, theirs, onnx, *faster = bench.in_turn(contenders)
+    yield row(bench, "OWL-ViT", ours, "transformers", theirs, 2 if bench.on_card else 1.15)
+    yield row(bench, "OWL-ViT", ours, "ONNX Runtime", onnx, None)
+    yield from same_features(bench, "OWL-ViT", "owlvit", "owlvit")
+    if faster:
+        yield row(bench, f"OWL-ViT `{setting}`", faster[0], "transformers", theirs, 2)
+        yield from same_features(bench, f"OWL-ViT `{setting}`", "owlvit", "owlvit-faster", exact=False)
+
+
+def detr(bench: Bench) -> Iterator[Row]:
+    ours, theirs = bench.in_turn(
+        {
+            "detr": partial(relcache, bench, "detr", "detr"),
+            "detr-transformers": partial(peer, bench, "detr", "transformers"),
+        }
+    )
+    yield row(bench, "DETR", ours, "transformers", theirs, 2)
+    yield from same_features(bench, "DETR", "detr", "detr")
