@@ -13,7 +13,8 @@ def sides(boxes: Array) -> Array:
 
 def area(boxes: Array) -> Array:
     lengths = sides(boxes)
-    return lengths[..., 0] * lengths[..., 1]
+    areas: Array = lengths[..., 0] * lengths[..., 1]
+    return areas
 
 
 def overlap(first: Array, second: Array) -> Array:
