@@ -11,7 +11,7 @@ pub(crate) use cards::{Card, cards};
 pub use choice::{Compute, DeviceChoice};
 pub(crate) use guard::guard;
 use tch::{Kind, Tensor};
-pub(crate) use transfer::{download, fill, upload, upload_as};
+pub(crate) use transfer::{download, fill, upload};
 
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::progress::Progress;

@@ -1,7 +1,7 @@
 //! Slices to tensors and back.
 
 use tch::kind::Element;
-use tch::{Device, Kind, Tensor};
+use tch::{Device, Tensor};
 
 /// A flat CPU tensor over `values`.
 ///
@@ -20,25 +20,20 @@ pub(crate) fn fill<T: Element>(tensor: &Tensor, values: &[T]) {
     }
 }
 
-/// A copy of `values` on the device, as `kind`. One side of `shape` may be -1, unless `values` is empty.
+/// A copy of `values` on the device. One side of `shape` may be -1, unless `values` is empty.
 ///
 /// To a card it goes through pinned memory, so the call returns before the copy is done.
-pub(crate) fn upload_as<T: Element>(values: &[T], shape: &[i64], kind: Kind, device: Device) -> Tensor {
+pub(crate) fn upload<T: Element>(values: &[T], shape: &[i64], device: Device) -> Tensor {
     if values.is_empty() {
-        return Tensor::empty([0], (kind, device)).view(shape);
+        return Tensor::empty([0], (T::KIND, device)).view(shape);
     }
     // SAFETY: the view is only read, and is dropped before this returns.
     let borrowed = unsafe { borrow(values) };
     let copy = match device {
-        Device::Cuda(_) => borrowed.pin_memory(device).to_device_(device, T::KIND, true, false).to_kind(kind),
-        _ => borrowed.to_device_(device, kind, false, true),
+        Device::Cuda(_) => borrowed.pin_memory(device).to_device_(device, T::KIND, true, false),
+        _ => borrowed.to_device_(device, T::KIND, false, true),
     };
     copy.view(shape)
-}
-
-/// [`upload_as`], keeping the type.
-pub(crate) fn upload<T: Element>(values: &[T], shape: &[i64], device: Device) -> Tensor {
-    upload_as(values, shape, T::KIND, device)
 }
 
 /// A tensor's values, row-major, as `T`.

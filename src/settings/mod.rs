@@ -64,6 +64,7 @@ pub(crate) struct Optimizer {
     pub classifier_rate: f64,
     pub weight_decay: f64,
     pub warmup: f64,
+    pub average: f64,
     pub clip: f64,
 }
 
@@ -123,6 +124,7 @@ impl Settings {
             size("optimizer.classifier_rate", self.optimizer.classifier_rate),
             size("optimizer.weight_decay", self.optimizer.weight_decay),
             share("optimizer.warmup", self.optimizer.warmup),
+            share("optimizer.average", self.optimizer.average),
             size("optimizer.clip", self.optimizer.clip),
             share("validation.share", self.validation.share),
             ("validation.metric", metric, "R, mR, ngR, ngmR or F1, then @20, @50 or @100"),

@@ -4,7 +4,7 @@ use std::f64::consts::PI;
 
 use tch::{Kind, Tensor};
 
-use crate::device::{adamw, sgd};
+use crate::device::{adamw, fill, sgd};
 use crate::error::Result;
 use crate::head::{Group, Parameters, slice};
 use crate::settings::{self, OptimizerKind};
@@ -15,8 +15,10 @@ pub(super) struct Optimizer {
     settings: settings::Optimizer,
     /// Steps in the whole run.
     steps: usize,
-    /// Laid out like the weights, under their names in a checkpoint. SGD's momentum is the first.
-    pub moments: [(&'static str, Tensor); 2],
+    /// Laid out like the weights. SGD's momentum is the first.
+    moments: [Tensor; 2],
+    /// A running mean of the weights, if the settings ask for one. It is what is validated and kept.
+    average: Option<Tensor>,
     /// Scalars that the update reads on the device, made once so that an update allocates nothing.
     step_number: Tensor,
     divisor: Tensor,
@@ -25,8 +27,27 @@ pub(super) struct Optimizer {
 impl Optimizer {
     pub fn new(settings: &settings::Optimizer, parameters: &Parameters, steps: usize) -> Self {
         let one = || Tensor::ones([], (Kind::Float, parameters.weights.device()));
-        let moments = ["first_moment.", "second_moment."].map(|name| (name, parameters.weights.zeros_like()));
-        Self { settings: settings.clone(), steps, moments, step_number: one(), divisor: one() }
+        let moments = [0, 1].map(|_| parameters.weights.zeros_like());
+        let average = (settings.average > 0.0).then(|| parameters.weights.zeros_like());
+        Self { settings: settings.clone(), steps, moments, average, step_number: one(), divisor: one() }
+    }
+
+    /// Every buffer that a checkpoint must hold, under its name there.
+    pub fn buffers(&self) -> impl Iterator<Item = (&'static str, &Tensor)> {
+        let [first, second] = &self.moments;
+        [("first_moment.", first), ("second_moment.", second)]
+            .into_iter()
+            .chain(self.average.iter().map(|average| ("average.", average)))
+    }
+
+    /// Exchanges the weights with their average, through the host so that the device needs no room for it.
+    pub fn swap_average(&self, parameters: &Parameters) {
+        if let Some(average) = &self.average {
+            let _no_grad = tch::no_grad_guard();
+            let weights = parameters.to_host();
+            parameters.weights.shallow_clone().copy_(average);
+            fill(average, &weights);
+        }
     }
 
     /// The head's learning rate at step `step`, from 0.
@@ -54,7 +75,7 @@ impl Optimizer {
         let _ = self.step_number.fill_((step + 1) as f64);
         for (group, span) in &parameters.groups {
             let (weights, gradient) = (slice(&parameters.weights, span), slice(&parameters.gradient, span));
-            let [first, second] = self.moments.each_ref().map(|(_, moment)| slice(moment, span));
+            let [first, second] = self.moments.each_ref().map(|moment| slice(moment, span));
             let adamw = |rate, decay| {
                 adamw(
                     [&weights, &gradient, &first, &second, &self.step_number, &self.divisor],
@@ -74,6 +95,10 @@ impl Optimizer {
                 // RelDN gives biases and its table twice the rate.
                 (Group::Biases, OptimizerKind::Sgd) => sgd(2.0 * self.rate(step), 0.0),
             }?;
+        }
+        if let Some(average) = &mut self.average {
+            let horizon = (self.settings.average * self.steps as f64).clamp(1.0, (step + 1) as f64);
+            let _ = average.lerp_(&parameters.weights, horizon.recip());
         }
         let _ = parameters.gradient.shallow_clone().zero_();
         Ok(())

@@ -28,7 +28,7 @@ pub(super) struct State {
 
 impl State {
     pub fn save(&self, run: &Path, parameters: &Parameters, optimizer: &Optimizer) -> Result<()> {
-        let moments = optimizer.moments.iter().map(|(name, moment)| (*name, download::<f32>(moment)));
+        let moments = optimizer.buffers().map(|(name, buffer)| (name, download::<f32>(buffer)));
         let buffers: Vec<_> = std::iter::once((WEIGHTS, parameters.to_host())).chain(moments).collect();
         if !buffers.iter().all(|(_, values)| values.iter().all(|value| value.is_finite())) {
             bail!("the weights are not finite after step {}", self.step; "{}", super::NOT_FINITE);
@@ -46,14 +46,14 @@ impl State {
         }
         let (file, state) = read_checked(&path)?;
         parameters.read(WEIGHTS, &file, &parameters.weights)?;
-        optimizer.moments.iter().try_for_each(|(prefix, moment)| parameters.read(prefix, &file, moment))?;
+        optimizer.buffers().try_for_each(|(prefix, buffer)| parameters.read(prefix, &file, buffer))?;
         Ok(Some(state))
     }
 }
 
 /// Writes the weights that `eval` and `predict` use.
-pub(super) fn save_head(run: &Path, parameters: &Parameters, epoch: usize) -> Result<()> {
-    let (weights, mut file) = (parameters.to_host(), TensorWriter::default());
-    parameters.write("", &weights, &mut file);
+pub(super) fn save_head(run: &Path, parameters: &Parameters, weights: &[f32], epoch: usize) -> Result<()> {
+    let mut file = TensorWriter::default();
+    parameters.write("", weights, &mut file);
     write_checked(&run.join(HEAD), file, &serde_json::json!({ "epoch": epoch }))
 }

@@ -171,13 +171,16 @@ impl<'a> Trainer<'a> {
     fn end_epoch(&mut self, epoch: usize) -> Result<()> {
         self.save()?;
         let started = Instant::now();
-        let validation = self.validate()?;
+        self.swap_average()?;
+        let (validation, weights) = (self.validate(), guard(|| Ok(self.learner.model.parameters.to_host())));
+        self.swap_average()?;
+        let validation = validation?;
         let metric = &self.run.blueprint.settings.validation.metric;
         let scores: Vec<f64> = validation.values().filter_map(|figures| figures.get(metric).copied()).collect();
         let score = (!scores.is_empty()).then(|| scores.iter().sum::<f64>() / scores.len() as f64);
         let best = self.state.history.iter().all(|earlier| earlier.validation_score <= score);
         if best {
-            guard(|| save_head(&self.run.dir, &self.learner.model.parameters, epoch))?;
+            save_head(&self.run.dir, &self.learner.model.parameters, &weights?, epoch)?;
         }
 
         let State { step, mut history, loss_parts, waiting_seconds, computing_seconds } = self.state.clone();
@@ -205,6 +208,13 @@ impl<'a> Trainer<'a> {
         self.state = State { step, history, ..Default::default() };
         self.save()?;
         self.run.write_history(&self.state.history)
+    }
+
+    fn swap_average(&self) -> Result<()> {
+        guard(|| {
+            self.learner.optimizer.swap_average(&self.learner.model.parameters);
+            Ok(())
+        })
     }
 
     fn validate(&mut self) -> Result<IndexMap<Task, IndexMap<String, f64>>> {
