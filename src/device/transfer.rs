@@ -30,7 +30,8 @@ pub(crate) fn upload<T: Element>(values: &[T], shape: &[i64], device: Device) ->
     // SAFETY: the view is only read, and is dropped before this returns.
     let borrowed = unsafe { borrow(values) };
     let copy = match device {
-        Device::Cuda(_) => borrowed.pin_memory(device).to_device_(device, T::KIND, true, false),
+        // `pin_memory` would warn of its device argument at every call.
+        Device::Cuda(_) => borrowed.internal_pin_memory(device).to_device_(device, T::KIND, true, false),
         _ => borrowed.to_device_(device, T::KIND, false, true),
     };
     copy.view(shape)

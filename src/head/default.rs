@@ -8,9 +8,6 @@ use super::{Blueprint, Head, Objects, Pairs};
 use crate::device::upload;
 use crate::scene::Vocabulary;
 
-/// Values that stand for an object.
-const EMBEDDING: usize = 64;
-
 /// Features have many values and labels are few, so they are let in slowly.
 const FEATURE_GAIN: f64 = 0.1;
 
@@ -49,15 +46,16 @@ fn prompts(blueprint: &Blueprint, device: tch::Device) -> Option<Tensor> {
 impl DefaultHead {
     pub fn new(builder: &mut Builder, blueprint: &Blueprint) -> Self {
         let (settings, features, values) = (&blueprint.settings.head, blueprint.layout.width, blueprint.pair_width());
-        let (wide, embedding) = (Side::Plain(settings.width), Side::Plain(EMBEDDING));
+        let narrow = settings.width / 2;
+        let (wide, embedding) = (Side::Plain(settings.width), Side::Plain(narrow));
         let projection =
             |builder: &mut Builder| Linear::new(builder, "prompts", blueprint.scaling.prompt_mean.len(), embedding);
         Self {
             classes: builder.add("classes", &[Side::Classes, embedding], Init::Within(0.17), Group::Weights),
             prompts: prompts(blueprint, builder.device).map(|prompts| (prompts, projection(builder))),
             features: (features > 0).then(|| Linear::new(builder, "features", features, embedding)),
-            object_dropout: Dropout::new(builder, "objects", EMBEDDING, settings.dropout * 2.0 / 3.0),
-            roles: ["subject", "object"].map(|role| Linear::new(builder, role, EMBEDDING, wide)),
+            object_dropout: Dropout::new(builder, "objects", narrow, settings.dropout * 2.0 / 3.0),
+            roles: ["subject", "object"].map(|role| Linear::new(builder, role, narrow, wide)),
             geometry: (values > 0).then(|| Linear::new(builder, "geometry", values, wide)),
             middle: Linear::new(builder, "middle", settings.width, wide),
             dropouts: ["first", "second"].map(|name| Dropout::new(builder, name, settings.width, settings.dropout)),
