@@ -6,7 +6,6 @@ from stored import Array, Run
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, dropout, elu, linear, silu
 
-EMBEDDING = 64
 KEEP_WIDTH = 64
 OBJECT, CANDIDATE, PAIR = 10, 20, 56
 
@@ -46,14 +45,15 @@ class Head(nn.Module):
     def __init__(self, run: Run) -> None:
         super().__init__()
         wide, width = run.settings["head"]["width"], len(run.scaling["mean"])
+        narrow = wide // 2
         self.rate, self.accuracy = run.settings["head"]["dropout"], run.settings["loss"]["accuracy"]
         self.mean, self.spread = constant(run.scaling["mean"]), constant(run.scaling["spread"])
         centred = torch.from_numpy(run.class_layer["embeddings"] - run.scaling["prompt_mean"])
         self.meanings = constant(0.4 * centred / centred.square().mean(1, keepdim=True).sqrt().clamp(min=1e-9))
         self.classifier = Classifier(run, width, self.rate * 2 / 3)
-        self.classes = nn.Parameter(torch.empty(len(run.classes), EMBEDDING).uniform_(-0.17, 0.17))
-        self.prompts, self.features = nn.Linear(centred.shape[1], EMBEDDING), nn.Linear(width, EMBEDDING)
-        self.subject, self.object = nn.Linear(EMBEDDING, wide), nn.Linear(EMBEDDING, wide)
+        self.classes = nn.Parameter(torch.empty(len(run.classes), narrow).uniform_(-0.17, 0.17))
+        self.prompts, self.features = nn.Linear(centred.shape[1], narrow), nn.Linear(width, narrow)
+        self.subject, self.object = nn.Linear(narrow, wide), nn.Linear(narrow, wide)
         self.geometry, self.middle = nn.Linear(PAIR, wide), nn.Linear(wide, wide)
         self.out = nn.Linear(wide, 1 + len(run.predicates))
         for name, parameter in self.named_parameters():

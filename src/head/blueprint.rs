@@ -44,10 +44,12 @@ impl Blueprint {
 
     /// The detector's label of each detection, where the model has a class of that name.
     pub(super) fn detection_labels(&self, image: &Image) -> Vec<Option<u32>> {
-        let number = |name: &String| {
-            self.class_numbers.get(name).or_else(|| self.class_numbers.get(&name.to_lowercase())).copied()
+        let number = |&label: &i32| match image.label_names.get(label as usize)? {
+            // Unless the labels have changed since extraction, the two are numbered alike.
+            name if self.vocabulary.classes.get(label as usize) == Some(name) => Some(label as u32),
+            name => self.class_numbers.get(name).or_else(|| self.class_numbers.get(&name.to_lowercase())).copied(),
         };
-        image.detection_labels.iter().map(|&label| image.label_names.get(label as usize).and_then(number)).collect()
+        image.detection_labels.iter().map(number).collect()
     }
 
     /// An error that says why, if the cache's columns cannot serve `task`.

@@ -11,49 +11,63 @@ pub(super) const MATCH: f64 = 0.5;
 /// Values that describe a detection's standing.
 pub(super) const STANDING: usize = 12;
 
-/// How detection `me` stands among the others: its score, and the better or like-labelled ones that crowd it.
+/// Detections that are worked on at once, as the lanes of a vector.
+const LANES: usize = 8;
+
+/// Writes how each detection stands among the others: its score, and the better or like-labelled ones that crowd it.
 /// `boxes` is the image's detections as fractions of it.
-pub(super) fn standing(image: &Image, boxes: &[BBox], me: usize) -> [f32; STANDING] {
-    let score = |i: usize| image.detection_scores[i].clamp(1e-6, 1.0 - 1e-6);
-    let area = |bbox: BBox| sides(bbox)[0] * sides(bbox)[1];
-    let (mine, my_score, my_area) = (boxes[me], score(me), area(boxes[me]));
-    let [mut better, mut alike, mut rivals, mut larger, mut best_alike] = [0f32; 5];
-    let [mut better_iou, mut rival_iou, mut inside_rival, mut holds_rival, mut holds, mut inside] = [0f32; 6];
-    for (other, &theirs) in boxes.iter().enumerate() {
-        let (their_score, their_area, both) = (score(other), area(theirs), mine.overlap(&theirs) as f32);
-        let (is_better, is_alike) =
-            (their_score > my_score, image.detection_labels[other] == image.detection_labels[me]);
-        let (if_better, if_alike, if_rival) =
-            (f32::from(is_better), f32::from(is_alike), f32::from(is_better && is_alike));
-        better += if_better;
-        alike += if_alike;
-        rivals += if_rival;
-        larger += if_alike * f32::from(their_area > my_area);
-        best_alike = best_alike.max(if_alike * their_score);
-        if both > 0.0 {
-            let (iou, of_mine, of_theirs) = (both / (my_area + their_area - both), both / my_area, both / their_area);
-            better_iou = better_iou.max(if_better * iou);
-            rival_iou = rival_iou.max(if_rival * iou);
-            inside_rival = inside_rival.max(if_rival * of_mine);
-            holds_rival = holds_rival.max(if_rival * of_theirs);
-            holds += of_theirs * their_score;
-            inside += of_mine * their_score;
+pub(super) fn standings<'a>(image: &Image, boxes: &[BBox], mut out: impl Iterator<Item = &'a mut [f32]>) {
+    let scores: Vec<f32> = image.detection_scores.iter().map(|score| score.clamp(1e-6, 1.0 - 1e-6)).collect();
+    let areas: Vec<f32> = boxes.iter().map(|&bbox| sides(bbox).iter().product()).collect();
+    // Unlike `f32::max`, these are one instruction for all the lanes.
+    let (max, min) = (|a: f32, b: f32| if a > b { a } else { b }, |a: f32, b: f32| if a < b { a } else { b });
+    for first in (0..boxes.len()).step_by(LANES) {
+        let mine: [usize; LANES] = std::array::from_fn(|lane| (first + lane).min(boxes.len() - 1));
+        let [x1, y1, x2, y2] = [0, 1, 2, 3].map(|side| mine.map(|me| <[f32; 4]>::from(boxes[me])[side]));
+        let (score, area, label) =
+            (mine.map(|me| scores[me]), mine.map(|me| areas[me]), mine.map(|me| image.detection_labels[me]));
+        let [mut better, mut alike, mut rivals, mut larger, mut best_alike] = [[0f32; LANES]; 5];
+        let [mut better_iou, mut rival_iou, mut inside_rival, mut holds_rival, mut holds, mut inside] =
+            [[0f32; LANES]; 6];
+        for (other, theirs) in boxes.iter().enumerate() {
+            let (their_score, their_area, their_label) = (scores[other], areas[other], image.detection_labels[other]);
+            for i in 0..LANES {
+                let (if_better, if_alike) = (f32::from(their_score > score[i]), f32::from(their_label == label[i]));
+                let if_rival = if_better * if_alike;
+                let both = max(min(x2[i], theirs.x2) - max(x1[i], theirs.x1), 0.0)
+                    * max(min(y2[i], theirs.y2) - max(y1[i], theirs.y1), 0.0);
+                let (iou, of_mine, of_theirs) =
+                    (both / (area[i] + their_area - both), both / area[i], both / their_area);
+                better[i] += if_better;
+                alike[i] += if_alike;
+                rivals[i] += if_rival;
+                larger[i] += if_alike * f32::from(their_area > area[i]);
+                best_alike[i] = max(best_alike[i], if_alike * their_score);
+                better_iou[i] = max(better_iou[i], if_better * iou);
+                rival_iou[i] = max(rival_iou[i], if_rival * iou);
+                inside_rival[i] = max(inside_rival[i], if_rival * of_mine);
+                holds_rival[i] = max(holds_rival[i], if_rival * of_theirs);
+                holds[i] += of_theirs * their_score;
+                inside[i] += of_mine * their_score;
+            }
+        }
+        for (i, out) in (0..LANES).zip(out.by_ref()) {
+            out.copy_from_slice(&[
+                (score[i] / (1.0 - score[i])).ln() + 2.0,
+                (1.0 + rivals[i]).ln(),
+                (1.0 + better[i]).ln() - 2.0,
+                alike[i].ln(),
+                (best_alike[i] / score[i]).ln(),
+                3.0 * better_iou[i],
+                3.0 * rival_iou[i],
+                2.0 * inside_rival[i],
+                2.0 * holds_rival[i],
+                (1.0 + larger[i]).ln(),
+                (1.0 + holds[i]).ln(),
+                (1.0 + inside[i]).ln(),
+            ]);
         }
     }
-    [
-        (my_score / (1.0 - my_score)).ln() + 2.0,
-        rivals.ln_1p(),
-        better.ln_1p() - 2.0,
-        alike.ln(),
-        (best_alike / my_score).ln(),
-        3.0 * better_iou,
-        3.0 * rival_iou,
-        2.0 * inside_rival,
-        2.0 * holds_rival,
-        larger.ln_1p(),
-        holds.ln_1p(),
-        inside.ln_1p(),
-    ]
 }
 
 /// For each detection, the true object that it stands for. No object has two: a duplicate stands for none.

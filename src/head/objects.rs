@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use tch::{Device, Tensor};
 
-use super::detections::{STANDING, standing};
+use super::detections::{STANDING, standings};
 use super::geometry::{BOX, describe_box};
 use super::graph::Row;
 use super::layers::noise;
@@ -75,9 +75,11 @@ impl ObjectBatch {
                     out[..BOX].copy_from_slice(&describe_box(bbox, aspect));
                     out[BOX] = graph.is_detected(object).into();
                 }
-                for (i, out) in candidates.iter_mut().enumerate() {
-                    out[..STANDING].copy_from_slice(&standing(&graph.image, &detections, i));
-                    out[STANDING..].copy_from_slice(&describe_box(detections[i], aspect));
+                for (out, &bbox) in candidates.iter_mut().zip(&detections) {
+                    out[STANDING..].copy_from_slice(&describe_box(bbox, aspect));
+                }
+                if graph.with_detections {
+                    standings(&graph.image, &detections, candidates.iter_mut().map(|out| &mut out[..STANDING]));
                 }
                 for (out, label) in labels.iter_mut().zip(blueprint.detection_labels(&graph.image)) {
                     *out = label.map_or(0, |label| i64::from(label) + 1);

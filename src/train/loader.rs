@@ -11,11 +11,11 @@ use crate::head::{Blueprint, ObjectBatch, PairBatch, Sample, Shown, Targets};
 use crate::infer::Cut;
 use crate::random::Random;
 
-/// Pieces that wait for the device.
-const AHEAD: usize = 3;
-
-/// Images sampled at once, so that the host's memory does not grow with the batch size either.
+/// Images that are sampled at once, so that the host's memory does not grow with the batch size either.
 const SAMPLED: usize = 512;
+
+/// Pieces that are assembled at once, and that may wait for the device.
+const AHEAD: usize = 8;
 
 /// Whole images that are on the device together.
 pub(crate) struct Piece {
@@ -116,33 +116,58 @@ impl<'a> Loader<'a> {
         let (blueprint, per_epoch, batch_size) =
             (self.blueprint, self.steps_per_epoch(), self.blueprint.settings.batch_size);
         let order = epoch_order(self.images, blueprint.settings.seed.into(), first / per_epoch);
-        let mut position = first % per_epoch * batch_size;
-        let mut read_ahead = order.chunks(WINDOW).enumerate().skip(position / WINDOW).peekable();
-        for (images, step) in order[position..].chunks(batch_size).zip(first..) {
-            let mut left = images.len();
-            for some in images.chunks(SAMPLED) {
-                position += some.len();
-                while let Some((_, window)) = read_ahead.next_if(|(window, _)| window * WINDOW < position + WINDOW / 2)
+        let start = first % per_epoch * batch_size;
+        let mut windows = order.chunks(WINDOW).enumerate().skip(start / WINDOW).peekable();
+        let steps = order[start..].chunks(batch_size).zip(first..);
+        let mut shares = steps.flat_map(|(images, step)| {
+            let count = images.len().div_ceil(SAMPLED);
+            images.chunks(SAMPLED).zip(1..).map(move |(some, nth)| Share {
+                images: some,
+                step,
+                step_images: images.len(),
+                ends_step: nth == count,
+            })
+        });
+
+        let (mut position, together) = (start, (SAMPLED / batch_size).clamp(1, AHEAD));
+        while let shares @ [_, ..] = Vec::from_iter(shares.by_ref().take(together)).as_slice() {
+            position += shares.iter().map(|share| share.images.len()).sum::<usize>();
+            while let Some((_, window)) = windows.next_if(|(window, _)| window * WINDOW < position + WINDOW / 2) {
+                self.corpus.will_need(window, blueprint.cells() > 0);
+            }
+            let sample = |share: &Share| {
+                share.images.par_iter().with_min_len(16).map(|&image| self.sample(image, share.step)).collect()
+            };
+            let samples: Vec<Vec<Sample>> = shares.par_iter().map(sample).collect::<Result<_>>()?;
+            let mut planned = Vec::new();
+            for (share, samples) in shares.iter().zip(&samples) {
+                let mut left = samples.as_slice();
+                while let Some(samples) = left.split_off(..cut.take(left.iter().map(|sample| cost(blueprint, sample))))
                 {
-                    self.corpus.will_need(window, blueprint.cells() > 0);
+                    planned.push((samples, share.step_images, share.ends_step && left.is_empty()));
                 }
-                let samples = some
-                    .par_iter()
-                    .with_min_len(16)
-                    .map(|&image| self.sample(image, step))
-                    .collect::<Result<Vec<_>>>()?;
-                let mut waiting = samples.as_slice();
-                while let Some(samples) =
-                    waiting.split_off(..cut.take(waiting.iter().map(|sample| cost(blueprint, sample))))
-                {
-                    left -= samples.len();
-                    let piece = Piece::new(blueprint, samples, cut, spare.try_recv().unwrap_or_default());
-                    if !deliver(Piece { step_images: images.len(), ends_step: left == 0, ..piece }) {
-                        return Ok(());
-                    }
+            }
+            for planned in planned.chunks(AHEAD) {
+                let buffers: Vec<ObjectBatch> = planned.iter().map(|_| spare.try_recv().unwrap_or_default()).collect();
+                let assemble =
+                    |(&(samples, step_images, ends_step), buffers): (&(&[Sample], usize, bool), ObjectBatch)| Piece {
+                        step_images,
+                        ends_step,
+                        ..Piece::new(blueprint, samples, cut, buffers)
+                    };
+                if !planned.par_iter().zip(buffers).map(assemble).collect::<Vec<_>>().into_iter().all(&deliver) {
+                    return Ok(());
                 }
             }
         }
         Ok(())
     }
+}
+
+/// A step's images, or [`SAMPLED`] of them.
+struct Share<'a> {
+    images: &'a [usize],
+    step: usize,
+    step_images: usize,
+    ends_step: bool,
 }
