@@ -27,7 +27,7 @@ HEADS = {
 def relcache(binary: Path, *arguments: object) -> Any:
     """Runs on one thread, so that times do not depend on how many runs share the machine."""
     threads = {"OMP_NUM_THREADS": "1", "RAYON_NUM_THREADS": "1"}
-    command = [str(word) for word in (binary, *arguments, "--json")]
+    command = [str(word) for word in (binary.resolve(), *arguments, "--json")]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | threads, check=False)
     if done.returncode:
         raise SystemExit(f"{shlex.join(command)}\n{done.stderr}")

@@ -93,6 +93,11 @@ impl<'a> Predictor<'a> {
             .flat_map(|relation| [relation.subject, relation.object])
             .for_each(|end| used[end as usize] = true);
         answer.keep_objects(&used);
+        // Scores were computed in f32, so any further digits would be noise.
+        let shorten =
+            |score: &mut Option<f64>| *score = score.and_then(|score| (score as f32).to_string().parse().ok());
+        answer.objects.iter_mut().for_each(|object| shorten(&mut object.score));
+        answer.relations.iter_mut().for_each(|relation| shorten(&mut relation.score));
         Scene { image: asked.image.clone(), split: asked.split.clone(), ..answer }
     }
 

@@ -11,6 +11,7 @@ mod lab;
 mod lamps;
 mod memory;
 mod predict;
+mod released;
 mod reports;
 mod resume;
 mod score;
