@@ -16,7 +16,7 @@ from typing import Any
 HEADS = {
     "default": ("", 3),
     "balanced": ("--config balanced", 3),
-    "default, features shuffled": ("--set diagnostics.shuffle_features=true", 3),
+    "default, features shuffled": ("--set diagnostics.shuffle_features=true", 1),
     "frequency": ("--config frequency", 1),
     "reldn": ("--config reldn", 1),
     "reldn, no contrastive losses": ("--config reldn --set loss.contrastive=[0,0,0]", 1),

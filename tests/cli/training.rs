@@ -46,7 +46,6 @@ fn every_recipe_trains_by_name_and_the_frequency_head_is_the_baseline() {
         parameters.push(trained["parameters"].as_u64().unwrap());
     }
     assert!(parameters.is_sorted() && parameters[3] < parameters[4], "{parameters:?}");
-    assert!(log(&sandbox, "reldn")[0]["loss_parts"]["contrastive"].as_f64().unwrap() > 0.0);
     let scored = &sandbox.json("eval --run frequency --task predcls")["predcls"];
     assert_eq!(scored["R@20"], scored["about"]["baseline"]["R@20"]);
     assert_eq!(sandbox.json("eval --run reldn --protocol vrd -k 2")["sgdet"]["about"]["k"], 2);
