@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use super::compute_args::ComputeArgs;
-use super::predict::Pictures;
+use super::pictures::Pictures;
 use super::terminal::Terminal;
 use super::{extract, figures, output, report, train};
 use crate::cache::{Part, Storage};
@@ -89,7 +89,7 @@ fn draw(run: &Run, data: &Path, dir: &Path, compute: Compute, terminal: &Termina
         images.iter().map(|&image| corpus.labels().scene(image)).map(|scene| (Some(data.join(&scene.image)), scene));
     let vocabulary = &run.blueprint.vocabulary;
     let photos = Photos { photos: photos.collect(), vocabulary, exif: Default::default() };
-    let mut pictures = Pictures::new(dir, &photos, vocabulary, 4)?;
+    let mut pictures = Pictures::new(dir, &photos, vocabulary, None)?;
     let (options, device) = (PredictOptions::default(), Device::open(compute, &())?);
     Predictor::new(run, Task::Sgdet, &options, &device)?.on_cache(
         &corpus,

@@ -17,6 +17,7 @@ mod inspect_run;
 mod launcher;
 mod measure;
 mod output;
+mod pictures;
 mod predict;
 mod report;
 mod runs;

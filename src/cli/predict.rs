@@ -1,25 +1,22 @@
 //! `relcache predict`
 
-use std::collections::{HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::collections::HashSet;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::compute_args::ComputeArgs;
+use super::pictures::Pictures;
 use super::terminal::Terminal;
 use super::{PARTLY, output};
 use crate::dataset::{self, Dataset, ReadOptions, jsonl};
 use crate::device::Device;
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, bail};
+use crate::photo;
 use crate::predict::{self, Photos, PredictOptions, Predictor};
 use crate::progress::Progress;
 use crate::run::Run;
-use crate::scene::{Exif, Scene, Task, Vocabulary};
+use crate::scene::{Exif, Scene, Task};
 use crate::text::{count, few};
-use crate::{photo, report};
-
-/// Relations in a picture, unless --top asks for a number that still fits in one.
-const DRAWN: usize = 6;
-const MOST_DRAWN: usize = 15;
 
 /// Find the scene graphs of photos, and print them as JSON Lines
 #[derive(clap::Args)]
@@ -114,9 +111,8 @@ impl Args {
             let (names, exif) =
                 boxes.as_ref().map_or((vocabulary, self.exif.unwrap_or_default()), |d| (&d.vocabulary, d.exif));
             let photos = Photos { photos, vocabulary: names, exif };
-            let drawn = self.top.filter(|&top| top <= MOST_DRAWN).unwrap_or(DRAWN);
             let mut pictures =
-                self.draw.as_deref().map(|dir| Pictures::new(dir, &photos, vocabulary, drawn)).transpose()?;
+                self.draw.as_deref().map(|dir| Pictures::new(dir, &photos, vocabulary, self.top)).transpose()?;
             let mut sink = |image: &str, scene: Result<Scene>| {
                 print(image, &scene)?;
                 pictures.as_mut().zip(scene.ok()).map_or(Ok(()), |(pictures, scene)| pictures.draw(&scene))
@@ -167,41 +163,5 @@ impl Args {
             bail!("--boxes has no image among those asked for");
         }
         Ok(photos)
-    }
-}
-
-/// Writes `NAME_relations.jpg` for each photo, which never replaces the photo itself or another's picture.
-pub(super) struct Pictures<'a> {
-    dir: &'a Path,
-    sources: HashMap<&'a str, &'a Path>,
-    exif: Exif,
-    vocabulary: &'a Vocabulary,
-    relations: usize,
-    stems: HashMap<String, usize>,
-}
-
-impl<'a> Pictures<'a> {
-    pub fn new(dir: &'a Path, photos: &'a Photos, vocabulary: &'a Vocabulary, relations: usize) -> Result<Self> {
-        std::fs::create_dir_all(dir).at(dir)?;
-        let sources =
-            photos.photos.iter().filter_map(|(path, scene)| Some((scene.image.as_str(), path.as_deref()?))).collect();
-        Ok(Self { dir, sources, exif: photos.exif, vocabulary, relations, stems: HashMap::new() })
-    }
-
-    pub fn draw(&mut self, scene: &Scene) -> Result<()> {
-        let Some(source) = self.sources.get(scene.image.as_str()) else { return Ok(()) };
-        let photo = photo::decode(&std::fs::read(source).at(source)?, self.exif)
-            .map_err(|error| error.within(source.display()))?;
-        let stem = source.file_stem().unwrap_or_default().to_string_lossy();
-        let times = self.stems.entry(stem.to_lowercase()).and_modify(|times| *times += 1).or_insert(1);
-        let path = self.dir.join(if *times > 1 {
-            format!("{stem}_relations_{times}.jpg")
-        } else {
-            format!("{stem}_relations.jpg")
-        });
-        let mut bytes = Vec::new();
-        let picture = report::draw(&photo, scene, self.vocabulary, self.relations);
-        picture.write_with_encoder(image::codecs::jpeg::JpegEncoder::new_with_quality(&mut bytes, 92)).at(&path)?;
-        std::fs::write(&path, bytes).at(&path)
     }
 }

@@ -6,6 +6,8 @@ mod choice;
 mod guard;
 mod transfer;
 
+use std::sync::OnceLock;
+
 pub(crate) use bridge::{Argument, Autocast, adamw, call, set_grad, sgd, torch_version};
 pub(crate) use cards::{Card, cards};
 pub use choice::{Compute, DeviceChoice};
@@ -25,6 +27,9 @@ const CARD_MARGIN: u64 = 640 * MIB;
 /// What a card needs beyond the same work's CPU tensors: cuBLAS's workspaces, and the allocator's rounding.
 const CARD_EXTRA: u64 = 96 * MIB;
 
+/// The first card that the process opened, and its budget, which libtorch lets nothing change.
+static CARD_IN_USE: OnceLock<(Card, u64)> = OnceLock::new();
+
 /// An open device. Its budget is in force until it is dropped.
 pub(crate) struct Device {
     pub torch: tch::Device,
@@ -35,6 +40,14 @@ pub(crate) struct Device {
 impl Device {
     /// Says what it chose, and what else is on the card, before it allocates.
     pub fn open(compute: Compute, progress: &dyn Progress) -> Result<Self> {
+        // A second look at the cards would take this process's own memory for another's.
+        if let Some((card, budget)) = CARD_IN_USE.get()
+            && [DeviceChoice::Auto, DeviceChoice::Cuda(None), DeviceChoice::Cuda(Some(card.index))]
+                .contains(&compute.device)
+        {
+            progress.note(&format!("device: cuda:{}, {}, memory budget {}", card.index, card.name, bytes(*budget)));
+            return Self::on_card(card.clone(), *budget);
+        }
         match compute.device {
             DeviceChoice::Cpu => Self::open_cpu(compute.memory, progress),
             DeviceChoice::Cuda(index) => Self::open_card(pick(cards()?, index)?, compute.memory, progress),
@@ -68,13 +81,19 @@ impl Device {
             )),
             _ => progress.note(&format!("memory budget {}", bytes(budget))),
         }
-        bridge::cap_cpu(None);
         bridge::cap_cuda(budget as f64 / card.total_bytes as f64)?;
         try_card(&card)?;
         let torch = tch::Device::Cuda(card.index);
         if guard(|| Ok(Tensor::empty([(budget + 64 * MIB) as i64], (Kind::Uint8, torch)))).is_ok() {
             progress.warn("libtorch does not enforce the budget, which must be set before a process first uses CUDA");
         }
+        CARD_IN_USE.get_or_init(|| (card.clone(), budget));
+        Self::on_card(card, budget)
+    }
+
+    fn on_card(card: Card, budget: u64) -> Result<Self> {
+        let torch = tch::Device::Cuda(card.index);
+        bridge::cap_cpu(None);
         bridge::reset_peak(torch)?;
         Ok(Self { torch, budget: Some(budget), card: Some(card) })
     }

@@ -1,0 +1,69 @@
+//! The files of `--draw`.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use crate::error::{Context, Result};
+use crate::predict::Photos;
+use crate::scene::{Exif, Scene, Vocabulary};
+use crate::{photo, report};
+
+/// Relations in a picture, unless --top asks for a number that still fits in one.
+const DRAWN: usize = 6;
+const MOST_DRAWN: usize = 15;
+
+/// Writes `NAME_relations.jpg` for each photo, which never replaces the photo itself or another's picture.
+pub(super) struct Pictures<'a> {
+    dir: &'a Path,
+    sources: HashMap<&'a str, &'a Path>,
+    exif: Exif,
+    vocabulary: &'a Vocabulary,
+    /// How many relations were asked for, if that many fit in a picture.
+    asked: Option<usize>,
+    stems: HashMap<String, usize>,
+}
+
+impl<'a> Pictures<'a> {
+    pub fn new(dir: &'a Path, photos: &'a Photos, vocabulary: &'a Vocabulary, top: Option<usize>) -> Result<Self> {
+        std::fs::create_dir_all(dir).at(dir)?;
+        let sources =
+            photos.photos.iter().filter_map(|(path, scene)| Some((scene.image.as_str(), path.as_deref()?))).collect();
+        Ok(Self {
+            dir,
+            sources,
+            exif: photos.exif,
+            vocabulary,
+            asked: top.filter(|&top| top <= MOST_DRAWN),
+            stems: HashMap::new(),
+        })
+    }
+
+    pub fn draw(&mut self, scene: &Scene) -> Result<()> {
+        let Some(source) = self.sources.get(scene.image.as_str()) else { return Ok(()) };
+        let photo = photo::decode(&std::fs::read(source).at(source)?, self.exif)
+            .map_err(|error| error.within(source.display()))?;
+        let stem = source.file_stem().unwrap_or_default().to_string_lossy();
+        let times = self.stems.entry(stem.to_lowercase()).and_modify(|times| *times += 1).or_insert(1);
+        let path = self.dir.join(if *times > 1 {
+            format!("{stem}_relations_{times}.jpg")
+        } else {
+            format!("{stem}_relations.jpg")
+        });
+        let mut bytes = Vec::new();
+        let picture = match self.asked {
+            Some(all) => report::draw(&photo, scene, self.vocabulary, all),
+            None => report::draw(&photo, &one_way(scene), self.vocabulary, DRAWN),
+        };
+        picture.write_with_encoder(image::codecs::jpeg::JpegEncoder::new_with_quality(&mut bytes, 92)).at(&path)?;
+        std::fs::write(&path, bytes).at(&path)
+    }
+}
+
+/// Keeps only the best relation between two objects: "sky above car" leaves nothing for "car under sky" to say.
+fn one_way(scene: &Scene) -> Scene {
+    let (mut scene, mut joined) = (scene.clone(), HashSet::new());
+    scene.relations.retain(|relation| {
+        joined.insert((relation.subject.min(relation.object), relation.subject.max(relation.object)))
+    });
+    scene
+}
