@@ -71,6 +71,10 @@ impl Layers {
             };
             return Err(Error::new(format!("{source}: there is no setting `{key}`")).with_help(help));
         };
+        let value = match value {
+            Value::String(kind) if key.ends_with(".kind") => Value::String(kind.to_lowercase()),
+            other => other,
+        };
         *slot = (value, source.into());
         Ok(())
     }
@@ -175,7 +179,7 @@ mod tests {
         assert_eq!(set("head.dropout = 0").unwrap().head.dropout, 0.0);
         assert_eq!(set("head.dropout=.25").unwrap().head.dropout, 0.25);
         assert_eq!(set("optimizer.learning_rate=1e-4").unwrap().optimizer.learning_rate, 1e-4);
-        assert_eq!(set("head.kind=reldn").unwrap(), set("head.kind=\"reldn\"").unwrap());
+        assert_eq!(set("head.kind=RelDN").unwrap(), set("head.kind=\"reldn\"").unwrap());
     }
 
     #[test]
