@@ -17,6 +17,9 @@ use crate::scene::{TEST, Task};
 use crate::train::TrainOptions;
 use crate::{dataset, demo, detector};
 
+/// So few scenes make short epochs, and the traffic light's colour takes some 500 steps to learn.
+const EPOCHS: usize = 60;
+
 const PICTURES: usize = 6;
 
 /// Extract, train, evaluate and draw, on a sample of street scenes that needs no download
@@ -64,8 +67,8 @@ impl Args {
             terminal,
         )?)?;
 
-        step(format!("train --cache {} --run {} --resume", cache.display(), run_dir.display()));
-        let options = TrainOptions { resume: true, compute, ..Default::default() };
+        step(format!("train --cache {} --run {} --epochs {EPOCHS} --resume", cache.display(), run_dir.display()));
+        let options = TrainOptions { epochs: Some(EPOCHS), resume: true, compute, ..Default::default() };
         train::print(&crate::train::train(&cache, &run_dir, &options, terminal)?, &run_dir)?;
 
         step(format!("eval --run {}", run_dir.display()));

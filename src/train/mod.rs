@@ -31,6 +31,8 @@ use trainer::Trainer;
 
 const NOT_FINITE: &str = "the last good checkpoint is kept; try a lower optimizer.learning_rate, or set optimizer.clip";
 
+const FEW_STEPS: usize = 500;
+
 /// How [`train`] trains.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -123,6 +125,13 @@ pub fn train(
     }
     note_unprompted(&run.blueprint, progress);
     let loader = Loader { blueprint: &run.blueprint, corpus: &corpus, images: &images };
+    let steps = run.blueprint.settings.epochs * loader.steps_per_epoch();
+    if steps < FEW_STEPS && run.blueprint.layout.width > 0 {
+        let steps = count(steps, "step");
+        progress.note(&format!(
+            "this is only {steps}; what features alone show takes some {FEW_STEPS} to learn, so consider more --epochs"
+        ));
+    }
     let (learner, cut) = fit::fit(loader, &device, progress)?;
     if let Some(init) = &init {
         init::carry_over(init, &run.blueprint, &learner.model.parameters, progress)?;
