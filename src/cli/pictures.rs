@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::error::{Context, Result};
 use crate::predict::Photos;
-use crate::scene::{Exif, Scene, Vocabulary};
+use crate::scene::{Exif, Relation, Scene, Vocabulary};
 use crate::{photo, report};
 
 /// Relations in a picture, unless --top asks for a number that still fits in one.
@@ -52,18 +52,20 @@ impl<'a> Pictures<'a> {
         let mut bytes = Vec::new();
         let picture = match self.asked {
             Some(all) => report::draw(&photo, scene, self.vocabulary, all),
-            None => report::draw(&photo, &one_way(scene), self.vocabulary, DRAWN),
+            None => report::draw(&photo, &worth_drawing(scene), self.vocabulary, DRAWN),
         };
         picture.write_with_encoder(image::codecs::jpeg::JpegEncoder::new_with_quality(&mut bytes, 92)).at(&path)?;
         std::fs::write(&path, bytes).at(&path)
     }
 }
 
-/// Keeps only the best relation between two objects: "sky above car" leaves nothing for "car under sky" to say.
-fn one_way(scene: &Scene) -> Scene {
+/// Leaves out what would only fill a picture up: relations far weaker than the best, and all but the best between two
+/// objects, since "sky above car" leaves nothing for "car under sky" to say.
+fn worth_drawing(scene: &Scene) -> Scene {
     let (mut scene, mut joined) = (scene.clone(), HashSet::new());
-    scene.relations.retain(|relation| {
-        joined.insert((relation.subject.min(relation.object), relation.subject.max(relation.object)))
+    let floor = scene.relations.first().and_then(|best| best.score).map(|best| best / 10.0);
+    scene.relations.retain(|&Relation { subject, object, score, .. }| {
+        score >= floor && joined.insert((subject.min(object), subject.max(object)))
     });
     scene
 }

@@ -1,5 +1,3 @@
-use std::process::Command;
-
 use image::RgbImage;
 
 use super::*;
@@ -76,8 +74,13 @@ fn a_run_without_epochs_or_photos_still_has_a_page() {
     assert!(page.contains("--images") && !page.contains("Training loss") && !page.contains("Settings that differ"));
 }
 
-/// Lists the lit boxes in hundredths of the photo, before and after a triplet gets the focus.
-const PROBE: &str = r#"<script>onload = () => {
+mod browser {
+    use std::process::Command;
+
+    use super::*;
+
+    /// Lists the lit boxes in hundredths of the photo, before and after a triplet gets the focus.
+    const PROBE: &str = r#"<script>onload = () => {
     const card = document.querySelectorAll(".gallery article")[1];
     const frame = card.querySelector("img").getBoundingClientRect();
     const [width, height] = [frame.width, frame.width / 2];
@@ -93,22 +96,25 @@ const PROBE: &str = r#"<script>onload = () => {
     document.body.textContent = `before: [${before}] after: [${lit()}] scripts: ${document.scripts.length}`;
 };</script>"#;
 
-#[test]
-#[ignore = "needs Chromium"]
-fn in_a_browser_a_focused_triplet_lights_up_its_two_boxes() {
-    let dir = tempfile::tempdir().unwrap();
-    let file = dir.path().join("report.html");
-    std::fs::write(&file, render(&[run("1")]).unwrap().replace("</body>", &format!("{PROBE}</body>"))).unwrap();
-    let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
+    #[test]
+    #[ignore = "needs Chromium"]
+    fn a_focused_triplet_lights_up_its_two_boxes() {
+        let dir = tempfile::tempdir().unwrap();
+        let file = dir.path().join("report.html");
+        std::fs::write(&file, render(&[run("1")]).unwrap().replace("</body>", &format!("{PROBE}</body>"))).unwrap();
+        let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
                  --disable-component-update --disable-sync --dump-dom";
-    let mut chromium = Command::new("chromium");
-    chromium.args(flags.split_whitespace()).arg(format!("--user-data-dir={}", dir.path().join("profile").display()));
-    // SAFETY: `geteuid` has no preconditions.
-    if unsafe { libc::geteuid() } == 0 {
-        chromium.arg("--no-sandbox");
+        let mut chromium = Command::new("chromium");
+        chromium
+            .args(flags.split_whitespace())
+            .arg(format!("--user-data-dir={}", dir.path().join("profile").display()));
+        // SAFETY: `geteuid` has no preconditions.
+        if unsafe { libc::geteuid() } == 0 {
+            chromium.arg("--no-sandbox");
+        }
+        let output = chromium.arg(&file).output().expect("`chromium` should be on PATH");
+        let page = String::from_utf8_lossy(&output.stdout);
+        let body = page.split("<body>").nth(1).unwrap_or_else(|| panic!("{}", String::from_utf8_lossy(&output.stderr)));
+        assert!(body.starts_with("before: [] after: [subject 0 0 50 50, object 50 50 50 50] scripts: 1"), "{body}");
     }
-    let output = chromium.arg(&file).output().expect("`chromium` should be on PATH");
-    let page = String::from_utf8_lossy(&output.stdout);
-    let body = page.split("<body>").nth(1).unwrap_or_else(|| panic!("{}", String::from_utf8_lossy(&output.stderr)));
-    assert!(body.starts_with("before: [] after: [subject 0 0 50 50, object 50 50 50 50] scripts: 1"), "{body}");
 }
