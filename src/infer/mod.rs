@@ -15,6 +15,10 @@ use crate::device::{download, upload};
 use crate::head::{Blueprint, Graph, Model, ObjectBatch, PairBatch, Shown};
 use crate::scene::{Object, Scene};
 
+/// Added to each predicate's count in logit adjustment. With much less, the predicates that training never or hardly
+/// saw are raised the most, and take the places of those that the head can get right.
+const PSEUDO_COUNT: f32 = 5.0;
+
 /// One image to rank.
 #[derive(Clone)]
 pub(crate) struct Question<'a> {
@@ -65,7 +69,8 @@ impl<'a> Ranker<'a> {
         let rankings = || Vec::from_iter(scores.iter().map(|scores| Ranking::new(scores, &self.per_pair, self.depth)));
         let (mut by_head, mut by_prior) = (rankings(), rankings());
 
-        let adjustment = blueprint.prior.totals.iter().map(|count| -self.logit_adjustment as f32 * (count + 0.5).ln());
+        let power = self.logit_adjustment as f32;
+        let adjustment = blueprint.prior.totals.iter().map(|count| -power * (count + PSEUDO_COUNT).ln());
         let adjustment = upload(&Vec::from_iter(adjustment), &[-1], device);
         let slots = 1 + blueprint.vocabulary.predicates.len();
 

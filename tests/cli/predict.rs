@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::lamps::{QUICK, cached, lines};
+use crate::lamps::{QUICK, cached, extract, lines, paint};
 use crate::support::{Sandbox, assert_says};
 use crate::tiny_detector::write_owlvit;
 
@@ -68,6 +68,30 @@ fn one_unreadable_photo_does_not_stop_the_rest() {
     assert_eq!(json!([own.len(), own[0]["image"], own[0]["objects"][1]["label"]]), json!([1, "3.png", "crate"]));
     sandbox.write("data/strange.jsonl", lines(&scenes).replace("crate", "piano"));
     sandbox.fails("predict --run a --boxes data/strange.jsonl", &["\"piano\", which this run was not trained with"]);
+}
+
+#[test]
+fn logit_adjustment_divides_by_a_power_of_the_training_count_plus_five() {
+    let sandbox = Sandbox::new();
+    let mut scenes = paint(&sandbox, 24);
+    for (i, scene) in scenes.iter_mut().enumerate() {
+        scene["relations"] = json!([{"subject": 0, "predicate": if i < 3 { "cools" } else { "warms" }, "object": 1}]);
+    }
+    extract(&sandbox, &scenes);
+    sandbox.ok("train --cache cache --run a --epochs 1 --set validation.share=0");
+    let [plain, adjusted] = [0, 2].map(|power| {
+        let predict = format!("predict --run a --cache cache --task predcls --per-pair 2 --logit-adjustment {power}");
+        let scene = graphs(&sandbox.ok(&predict).stdout).remove(0);
+        ["cools", "warms"].map(|name| {
+            let mut relations = scene["relations"].as_array().unwrap().iter();
+            let found = relations.find(|relation| relation["subject"] == 0 && relation["predicate"] == name);
+            found.unwrap()["score"].as_f64().unwrap()
+        })
+    });
+    // Training has 3 of one and 15 of the other, and (20 / 8)² is 6.25.
+    let gain = adjusted[0] / adjusted[1] / (plain[0] / plain[1]);
+    assert!((gain - 6.25).abs() < 1e-3, "{gain}");
+    assert!((adjusted.iter().sum::<f64>() - plain.iter().sum::<f64>()).abs() < 1e-5);
 }
 
 #[test]
