@@ -36,7 +36,7 @@ pub(super) struct Args {
     /// Detections to keep of each photo [default: the detector's]
     #[arg(long, value_name = "N")]
     detections: Option<usize>,
-    /// Run the detector's large layers in 8-bit integers: about twice as fast on a CPU
+    /// Run the detector's large layers in 8-bit integers: faster on an x86-64 CPU, most of all with VNNI
     #[arg(long)]
     quantize: bool,
     /// How features are stored
