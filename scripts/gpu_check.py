@@ -56,7 +56,9 @@ class Lab:
         return float(trained["peak_memory_bytes"] / MIB)
 
     def losses(self, run: str) -> list[float]:
-        return [json.loads(line)["loss"] for line in (self.folder / run / "metrics.jsonl").read_text().splitlines()]
+        """Each epoch's loss on pairs. The object classifier's is far larger, and would hide a fault in the head."""
+        epochs = map(json.loads, (self.folder / run / "metrics.jsonl").read_text().splitlines())
+        return [epoch["loss_parts"]["relatedness"] + epoch["loss_parts"]["predicates"] for epoch in epochs]
 
     def extract(self, name: str, scenes: list[Scene], arguments: str = "", device: str | None = None) -> Any:
         (self.folder / "data" / f"{name}.jsonl").write_text("".join(json.dumps(scene) + "\n" for scene in scenes))
@@ -96,7 +98,9 @@ def cut_and_precision(lab: Lab) -> str:
     for run, arguments in ways.items():
         lab.peak(run, f"--config reldn --set batch_size=100000 {arguments}")
     cut, mixed = (abs(lab.losses(run)[1] / lab.losses("whole")[1] - 1) for run in ("cut", "mixed"))
-    return require(cut < 1e-5 and mixed < 1e-2, f"the loss differs by {cut:.1e} when cut, {mixed:.1e} in bfloat16")
+    step = abs(lab.losses("whole")[1] / lab.losses("whole")[0] - 1)
+    figures = f"a step moves the loss by {step:.1e}; it differs by {cut:.1e} when cut, {mixed:.1e} in bfloat16"
+    return require(step > 1e-3 and cut < 1e-5 and 0 < mixed < 1e-2, figures)
 
 
 def crowd_and_vocabulary(lab: Lab) -> str:

@@ -31,6 +31,7 @@ fn the_specification_s_snippet_reads_an_image() {
     lab.extract("--shard-images 4");
     let page = std::fs::read_to_string(format!("{ROOT}/docs/cache-format.md")).unwrap();
     let snippet = page.split_once("```python\n").unwrap().1.split_once("```").unwrap().0;
+    let snippet = snippet.replace("images/005.jpg", "photos/05.png");
     let print = "print(json.dumps([boxes.ravel().tolist(), features.ravel().tolist()]))";
     lab.write("snippet.py", format!("{snippet}\n{print}\n"));
     let [boxes, features]: [Vec<f32>; 2] = serde_json::from_str(&python(&lab, "snippet.py", "").stdout).unwrap();
