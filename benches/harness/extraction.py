@@ -43,7 +43,7 @@ def same_features(bench: Bench, title: str, architecture: str, name: str, exact:
     row = Row(f"check: {title} features", f"{said}; {found['same_detections']:.0%} of the detections", "transformers")
     if exact:
         # The two sides decode and resize photos with different rounding, so their pixels are not quite the same.
-        row.target, row.verdict = "mean 0.99", agreement(found["mean_cosine"] >= 0.99)
+        row.target, row.verdict = "mean 0.999", agreement(found["mean_cosine"] >= 0.999)
     yield row
 
 

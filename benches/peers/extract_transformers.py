@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ import transformers
 from PIL import Image
 from safetensors.torch import save_file
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d, normalize
+from torch.nn.functional import avg_pool1d, normalize
 from torchvision.ops import batched_nms, box_area, box_convert, box_iou, roi_align
 
 DETECTIONS = 48
@@ -99,6 +100,17 @@ def choose(boxes: Tensor, logits: Tensor, is_detr: bool) -> tuple[Tensor, Tensor
     return kept, labels[kept], scores[kept]
 
 
+@cache
+def shares(cells: int, device: torch.device) -> Tensor:
+    """[cells, GRID_SIDE]: each cell's exact share of a grid cell. Adaptive pooling would round the edges outwards."""
+    return avg_pool1d(torch.eye(cells, device=device).repeat_interleave(GRID_SIDE, 1), cells)
+
+
+def grid(feature_map: Tensor) -> Tensor:
+    rows, columns = (shares(cells, feature_map.device) for cells in feature_map.shape[1:])
+    return (rows.T @ feature_map @ columns).permute(1, 2, 0)
+
+
 def stored(photo: Photo, outputs: Outputs, index: int, is_detr: bool) -> dict[str, Tensor]:
     tokens, centred, logits, feature_map = (output[index].float() for output in outputs)
     corners = box_convert(centred, "cxcywh", "xyxy").clamp(0, 1)
@@ -115,7 +127,7 @@ def stored(photo: Photo, outputs: Outputs, index: int, is_detr: bool) -> dict[st
         "scores": scores,
         "features": features[: len(kept)].half(),
         "annotated_features": features[len(kept) :].half(),
-        "grid": adaptive_avg_pool2d(feature_map, GRID_SIDE).permute(1, 2, 0).half(),
+        "grid": grid(feature_map).half(),
     }
     return {name: column.contiguous().cpu() for name, column in columns.items()}
 
