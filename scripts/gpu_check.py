@@ -22,12 +22,18 @@ ROOT = Path(__file__).resolve().parent.parent
 MIB = 2**20
 FOOTPRINT = 1536 * MIB
 Scene = dict[str, Any]
+# An epoch's whole loss, and its part on pairs alone, which the object classifier's would hide.
+Losses = tuple[float, float]
 
 
 def require(holds: bool, figures: str) -> str:
     if not holds:
         raise RuntimeError(figures)
     return figures
+
+
+def gaps(found: Losses, expected: Losses) -> list[float]:
+    return [abs(a / b - 1) for a, b in zip(found, expected, strict=True)]
 
 
 class Lab:
@@ -55,10 +61,9 @@ class Lab:
         trained = self.json(f"train --cache {cache} --run {run} --epochs 2 --memory 256MiB {arguments}")
         return float(trained["peak_memory_bytes"] / MIB)
 
-    def losses(self, run: str) -> list[float]:
-        """Each epoch's loss on pairs. The object classifier's is far larger, and would hide a fault in the head."""
+    def losses(self, run: str) -> list[Losses]:
         epochs = map(json.loads, (self.folder / run / "metrics.jsonl").read_text().splitlines())
-        return [epoch["loss_parts"]["relatedness"] + epoch["loss_parts"]["predicates"] for epoch in epochs]
+        return [(e["loss"], e["loss_parts"]["relatedness"] + e["loss_parts"]["predicates"]) for e in epochs]
 
     def extract(self, name: str, scenes: list[Scene], arguments: str = "", device: str | None = None) -> Any:
         (self.folder / "data" / f"{name}.jsonl").write_text("".join(json.dumps(scene) + "\n" for scene in scenes))
@@ -97,8 +102,9 @@ def cut_and_precision(lab: Lab) -> str:
     ways = {"whole": "", "cut": "--set run.piece_pairs=3", "mixed": "--set run.mixed_precision=true"}
     for run, arguments in ways.items():
         lab.peak(run, f"--config reldn --set batch_size=100000 {arguments}")
-    cut, mixed = (abs(lab.losses(run)[1] / lab.losses("whole")[1] - 1) for run in ("cut", "mixed"))
-    step = abs(lab.losses("whole")[1] / lab.losses("whole")[0] - 1)
+    first, second = lab.losses("whole")
+    cut, mixed = (max(gaps(lab.losses(run)[1], second)) for run in ("cut", "mixed"))
+    step = min(gaps(second, first))
     figures = f"a step moves the loss by {step:.1e}; it differs by {cut:.1e} when cut, {mixed:.1e} in bfloat16"
     return require(step > 1e-3 and cut < 1e-5 and 0 < mixed < 1e-2, figures)
 
@@ -129,7 +135,7 @@ def resuming(lab: Lab) -> str:
         process.kill()
         process.communicate()
     resumed = lab.json(f"{train} --run killed")["peak_memory_bytes"]
-    gap = abs(lab.losses("killed")[-1] / lab.losses("unbroken")[-1] - 1)
+    gap = max(gaps(lab.losses("killed")[-1], lab.losses("unbroken")[-1]))
     figures = f"peaks {whole / MIB:.1f} and {resumed / MIB:.1f} MiB; the last loss differs by {gap:.1e}"
     return require(resumed <= whole and gap < 1e-2, figures)
 
