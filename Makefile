@@ -10,7 +10,7 @@ VENV := .venv/installed
 # Tests run side by side, and OpenMP's spinning threads would starve each other.
 CARGO_TEST := OMP_NUM_THREADS=1 cargo test --locked --no-fail-fast
 
-.PHONY: demo setup test test-all lint install bench
+.PHONY: demo setup test test-core test-all lint install bench
 .NOTPARALLEL:
 
 demo: setup
@@ -23,12 +23,17 @@ setup:
 test: setup
 	$(CARGO_TEST) -- --include-ignored --skip interop:: --skip browser::
 
+# The core alone, which needs no libtorch.
+test-core:
+	cargo test --locked --no-fail-fast --no-default-features
+
 test-all: test $(VENV)
 	RELCACHE_TEST_PYTHON="$(CURDIR)/.venv/bin/python" $(CARGO_TEST) -- --include-ignored interop:: browser::
 
 lint: setup $(VENV)
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- --deny warnings
+	cargo clippy --locked --all-targets --no-default-features -- --deny warnings
 	.venv/bin/ruff format --check
 	.venv/bin/ruff check
 	.venv/bin/mypy

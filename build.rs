@@ -1,12 +1,15 @@
 //! Compiles the small C++ bridge to libtorch, and links so that the binary starts with no environment variables.
 
-use std::env;
-use std::path::PathBuf;
-
 fn main() {
-    println!("cargo::rerun-if-changed=src/device/bridge.cpp");
+    println!("cargo::rerun-if-changed=src/device/bridge");
+    #[cfg(feature = "libtorch")]
+    link_libtorch();
+}
+
+#[cfg(feature = "libtorch")]
+fn link_libtorch() {
     // torch-sys exports nothing when it is built for documentation alone.
-    let Some(lib) = env::var_os("DEP_TCH_LIBTORCH_LIB").map(PathBuf::from) else { return };
+    let Some(lib) = std::env::var_os("DEP_TCH_LIBTORCH_LIB").map(std::path::PathBuf::from) else { return };
     let lib = lib.canonicalize().expect("LIBTORCH names a folder that holds lib/ and include/");
 
     cc::Build::new()
@@ -16,7 +19,7 @@ fn main() {
         .debug(false)
         .flag("-isystem")
         .flag(lib.with_file_name("include"))
-        .file("src/device/bridge.cpp")
+        .file("src/device/bridge/all.cpp")
         .compile("relcache_bridge");
 
     println!("cargo::rustc-link-arg=-Wl,-rpath,{}", lib.display());

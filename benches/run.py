@@ -12,7 +12,7 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
-from harness import cold, extraction, machine, scale, scoring, sharing, training
+from harness import baseline, cold, extraction, machine, scale, scoring, sharing, training
 from harness.bench import Bench
 from harness.process import Failed, Figures, Unavailable
 from harness.table import DIFFERS, Row, markdown
@@ -22,6 +22,8 @@ ROWS = {
     "owlvit": extraction.owlvit,
     "detr": extraction.detr,
     "training": training.training,
+    "baseline": baseline.baseline,
+    "counts": baseline.counts,
     "loader": training.loader,
     "scale": scale.scale,
     "cold": cold.cold,
@@ -41,6 +43,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--relcache", type=Path, default=TARGET / "release/relcache", metavar="PATH", help="target/release/relcache")
+    add("--baseline", type=Path, metavar="PATH", help="another build of relcache, for the baseline row")
     add("--device", choices=["cpu", "cuda"], default="cpu")
     add("--threads", type=count, default=len(os.sched_getaffinity(0)), help="for every contender; all cores by default")
     add("--only", nargs="+", choices=ROWS, default=list(ROWS), metavar="ROW", help=", ".join(ROWS))
@@ -64,11 +67,11 @@ def parse_options() -> argparse.Namespace:
         parser.error(f"{options.relcache} is missing: run `cargo build --release`, or give --relcache")
     if options.large_images <= options.images:
         parser.error("--large-images must be more than --images")
-    on_card = options.device == "cuda"
-    options.warm_photos = options.warm_photos or (64 if on_card else options.threads)
-    options.timed_photos = options.timed_photos or (512 if on_card else 3 * options.threads)
-    options.detector_steps = options.detector_steps or (8 if on_card else 1)
-    if options.faster is None and not on_card:
+    on_gpu = options.device == "cuda"
+    options.warm_photos = options.warm_photos or (64 if on_gpu else options.threads)
+    options.timed_photos = options.timed_photos or (512 if on_gpu else 3 * options.threads)
+    options.detector_steps = options.detector_steps or (8 if on_gpu else 1)
+    if options.faster is None and not on_gpu:
         options.faster = "--quantize"
     options.relcache, options.work = options.relcache.resolve(), options.work.resolve()
     return options

@@ -1,7 +1,7 @@
-"""Runs the memory budget's checks on a card, in one call and with no network. Exits with 1 if any fails.
+"""Checks memory, agreement with the CPU and speed on a GPU, in one call and with no network. Exits with 1 if any fails.
 
-It needs torch and transformers, to make a seeded random detector of the default one's size. With `--device cpu` it
-checks the script itself, and says which checks need a card.
+It needs torch and transformers, to make seeded random detectors of the real ones' sizes. With `--device cpu` it checks
+the script itself: it then gives the figures that have targets without judging them, and says which checks need a GPU.
 """
 
 import argparse
@@ -21,6 +21,8 @@ from safetensors.torch import load_file
 ROOT = Path(__file__).resolve().parent.parent
 MIB = 2**20
 FOOTPRINT = 1536 * MIB
+DETECTORS = ("owlvit", "detr")
+RECIPES = ("default", "frequency", "reldn")
 Scene = dict[str, Any]
 # An epoch's whole loss, and its part on pairs alone, which the object classifier's would hide.
 Losses = tuple[float, float]
@@ -67,7 +69,29 @@ class Lab:
 
     def extract(self, name: str, scenes: list[Scene], arguments: str = "", device: str | None = None) -> Any:
         (self.folder / "data" / f"{name}.jsonl").write_text("".join(json.dumps(scene) + "\n" for scene in scenes))
-        return self.json(f"extract data/{name}.jsonl --cache {name} --detector owlvit {arguments}", device)
+        detector = "" if "--detector" in arguments else "--detector owlvit"
+        return self.json(f"extract data/{name}.jsonl --cache {name} {detector} {arguments}", device)
+
+    def filled(self, images: int) -> str:
+        """A cache of the demo's scenes, repeated, with random features."""
+        name = str(images)
+        if not (self.folder / name).exists():
+            fill = [self.binary, "measure", "fill", "data/scenes.jsonl", "--cache", name, "--images", name]
+            subprocess.run(fill, cwd=self.folder, check=True)
+        return name
+
+    def bench(self, *arguments: str) -> Any:
+        """The results of `benches/run.py`, whose table goes to standard output."""
+        work = self.folder / "bench"
+        ours = ["--relcache", self.binary, "--device", self.device, "--work", work, "--random-weights"]
+        ran = subprocess.run(
+            [sys.executable, ROOT / "benches/run.py", *ours, "--repeats", "1", *arguments], check=False
+        )
+        require(ran.returncode == 0, "the benchmark failed")
+        return json.loads((work / "results.json").read_text())
+
+    def target(self, met: bool, figures: str) -> str:
+        return require(met, figures) if self.device != "cpu" else f"{figures} (on the CPU, so not judged)"
 
 
 def until_said(process: subprocess.Popen[str], words: str) -> subprocess.Popen[str]:
@@ -76,37 +100,86 @@ def until_said(process: subprocess.Popen[str], words: str) -> subprocess.Popen[s
 
 
 def extraction(lab: Lab) -> str:
-    """Under 1 GiB, with the CPU's features."""
-    peak = lab.extract("tight", lab.scenes[:64], "--memory 1GiB")["peak_memory_bytes"] / MIB
-    lab.extract("host", lab.scenes[:2], device="cpu")
-    ours, host = (load_file(next((lab.folder / name).glob("shards/*.safetensors"))) for name in ("tight", "host"))
-    theirs = host["annotated_features"].float()
-    cosine = torch.cosine_similarity(ours["annotated_features"][: len(theirs)].float(), theirs).min().item()
-    return require(peak <= 1024 and cosine > 0.999, f"peak {peak:.0f} MiB; least cosine with the CPU {cosine:.5f}")
+    """Each detector under 1 GiB, with the CPU's features."""
+    said = []
+    for detector in DETECTORS:
+        tight, host, chosen = f"tight-{detector}", f"host-{detector}", f"--detector {detector}"
+        peak = lab.extract(tight, lab.scenes[:64], f"{chosen} --memory 1GiB")["peak_memory_bytes"] / MIB
+        lab.extract(host, lab.scenes[:2], chosen, device="cpu")
+        shards = (load_file(next((lab.folder / name).glob("shards/*.safetensors"))) for name in (tight, host))
+        ours, theirs = (shard["annotated_features"].float() for shard in shards)
+        cosine = torch.cosine_similarity(ours[: len(theirs)], theirs).min().item()
+        figures = f"{detector}: peak {peak:.0f} MiB, least cosine with the CPU {cosine:.5f}"
+        said.append(require(peak <= 1024 and cosine > 0.999, figures))
+    return "; ".join(said)
+
+
+def heads(lab: Lab) -> str:
+    """Each head trains to the CPU's loss, with its features kept on the device or not, and ranks as the CPU does."""
+    said = []
+    for recipe in RECIPES:
+        ways = {"never": None, "always": None, "auto": "cpu"}
+        for kept, device in ways.items():
+            settings = f"--config {recipe} --epochs 2 --set run.features_on_device={kept}"
+            lab.json(f"train --cache cache --run {recipe}-{kept} {settings}", device)
+        *ours, host = (lab.losses(f"{recipe}-{kept}")[-1][0] for kept in ways)
+        here, there = (lab.json(f"eval --run {recipe}-auto", device) for device in (None, "cpu"))
+        loss = max(abs(loss / host - 1) for loss in ours)
+        recall = max(abs(here[task]["R@50"] - there[task]["R@50"]) for task in there)
+        said.append(require(loss < 1e-2 and recall < 0.02, f"{recipe}: loss within {loss:.1e}, R@50 {recall:.1e}"))
+    return "; ".join(said)
 
 
 def batch_and_cache_size(lab: Lab) -> str:
-    """The peak under 256 MiB at 8 and at 512 images a step, and on a cache ten times the size."""
-    for images in (600, 6000):
-        fill = [lab.binary, "measure", "fill", "data/scenes.jsonl", "--cache", str(images), "--images", str(images)]
-        subprocess.run(fill, cwd=lab.folder, check=True)
+    """The peak under 256 MiB at 8 and at 512 images a step, and the same on a cache ten times the size."""
     peaks = [
-        lab.peak(f"batch-{batch}-of-{cache}", f"--set batch_size={batch}", cache)
-        for batch, cache in ((8, "600"), (512, "600"), (512, "6000"))
+        lab.peak(f"{batch}-of-{images}", f"--set batch_size={batch} --set run.features_on_device=never", cache)
+        for batch, images in ((8, 600), (512, 600), (512, 6000))
+        for cache in [lab.filled(images)]
     ]
-    return require(max(peaks) <= min(256, 1.1 * min(peaks)), "peaks " + ", ".join(f"{peak:.1f} MiB" for peak in peaks))
+    figures = "peaks " + ", ".join(f"{peak:.1f} MiB" for peak in peaks)
+    return require(max(peaks) <= 256 and peaks[2] <= 1.1 * peaks[1], figures)
 
 
-def cut_and_precision(lab: Lab) -> str:
+def demo_memory(lab: Lab) -> str:
+    """The demo's training, with no budget given, within 128 MiB."""
+    epochs = map(json.loads, (lab.folder / "run/metrics.jsonl").read_text().splitlines())
+    peak = max(epoch["peak_memory_bytes"] for epoch in epochs) / MIB
+    return lab.target(peak <= 128, f"peak {peak:.1f} MiB, of 128")
+
+
+def training_speed(lab: Lab) -> str:
+    """3,000 images a second at 8 a step and 10,000 at 256, on scenes of Visual Genome's shape."""
+    sizes = ["--images", "480"] if lab.device == "cpu" else []
+    rows = lab.bench("--only", "counts", *sizes)["rows"]
+    cache, said, met = next(lab.folder.glob("bench/cache-*")), [], True
+    for batch, target in ((8, 3_000), (256, 10_000)):
+        settings = f"--epochs 3 --set batch_size={batch} --set validation.share=0"
+        speed = lab.json(f"train --cache {cache.relative_to(lab.folder)} --run speed-{batch} {settings}")
+        said.append(f"{speed['images_per_second']:,.0f} images/s at {batch} a step, of {target:,}")
+        met &= speed["images_per_second"] >= target
+    return lab.target(met and all(row["verdict"] == "met" for row in rows), "; ".join(said))
+
+
+def extraction_speed(lab: Lab) -> str:
+    """Each detector at twice transformers' speed, both in half precision."""
+    runs = lab.bench("--only", *DETECTORS, "--faster=")["runs"]
+    require(all(runs[name] and runs[f"{name}-transformers"] for name in DETECTORS), "a contender did not run")
+    times = {name: runs[name][0]["seconds_per_image"] for name in runs if runs[name]}
+    ratios = {name: times[f"{name}-transformers"] / times[name] for name in DETECTORS}
+    return lab.target(min(ratios.values()) >= 2, "; ".join(f"{name} {r:.2f}×, of 2" for name, r in ratios.items()))
+
+
+def micro_batches_and_precision(lab: Lab) -> str:
     """The second step's loss depends on the first one's gradient."""
-    ways = {"whole": "", "cut": "--set run.piece_pairs=3", "mixed": "--set run.mixed_precision=true"}
+    ways = {"whole": "", "small": "--set run.piece_pairs=3", "mixed": "--set run.mixed_precision=true"}
     for run, arguments in ways.items():
         lab.peak(run, f"--config reldn --set batch_size=100000 {arguments}")
     first, second = lab.losses("whole")
-    cut, mixed = (max(gaps(lab.losses(run)[1], second)) for run in ("cut", "mixed"))
+    small, mixed = (max(gaps(lab.losses(run)[1], second)) for run in ("small", "mixed"))
     step = min(gaps(second, first))
-    figures = f"a step moves the loss by {step:.1e}; it differs by {cut:.1e} when cut, {mixed:.1e} in bfloat16"
-    return require(step > 1e-3 and cut < 1e-5 and 0 < mixed < 1e-2, figures)
+    figures = f"a step moves the loss by {step:.1e}; it differs by {small:.1e} when divided, {mixed:.1e} in bfloat16"
+    return require(step > 1e-3 and small < 1e-5 and 0 < mixed < 1e-2, figures)
 
 
 def crowd_and_vocabulary(lab: Lab) -> str:
@@ -126,7 +199,7 @@ def crowd_and_vocabulary(lab: Lab) -> str:
 
 
 def resuming(lab: Lab) -> str:
-    """A card adds in no fixed order, so the weights are compared by their loss and not byte for byte."""
+    """A GPU adds in no fixed order, so the weights are compared by their loss and not byte for byte."""
     train = "train --cache cache --epochs 40 --memory 256MiB --set run.checkpoint_seconds=0 --resume"
     whole = lab.json(f"{train} --run unbroken")["peak_memory_bytes"]
     for _ in range(20):
@@ -141,9 +214,10 @@ def resuming(lab: Lab) -> str:
 
 
 def footprint(lab: Lab) -> str:
-    """All that the training process takes of the card, its CUDA context too, as the fall in free memory."""
+    """All that the training process takes of the GPU, its CUDA context too, as the fall in free memory."""
+    cache = lab.filled(6000)
     free = least = torch.cuda.mem_get_info()[0]
-    process = lab.start("train --cache 6000 --run footprint --epochs 3 --memory 256MiB --set batch_size=512")
+    process = lab.start(f"train --cache {cache} --run footprint --epochs 3 --memory 256MiB --set batch_size=512")
     while process.poll() is None:
         least = min(least, torch.cuda.mem_get_info()[0])
         time.sleep(0.02)
@@ -152,10 +226,11 @@ def footprint(lab: Lab) -> str:
 
 
 def neighbour(lab: Lab) -> str:
-    """Another process holds all but 1 GiB of the card: relcache names it and trains in what is left."""
+    """Another process holds all but 1 GiB of the GPU: relcache names it and trains in what is left."""
+    cache = lab.filled(6000)
     held = torch.empty(torch.cuda.mem_get_info()[0] - 1024 * MIB, dtype=torch.uint8, device="cuda")
     try:
-        said = lab.finish(lab.start("train --cache 6000 --run squeezed --epochs 1 --set batch_size=512"))[1]
+        said = lab.finish(lab.start(f"train --cache {cache} --run squeezed --epochs 1 --set batch_size=512"))[1]
     finally:
         del held
         torch.cuda.empty_cache()
@@ -163,13 +238,17 @@ def neighbour(lab: Lab) -> str:
 
 
 CHECKS: list[Callable[[Lab], str]] = [
+    demo_memory,
+    training_speed,
     extraction,
+    heads,
     batch_and_cache_size,
-    cut_and_precision,
+    micro_batches_and_precision,
     crowd_and_vocabulary,
     resuming,
+    extraction_speed,
 ]
-CARD_CHECKS: list[Callable[[Lab], str]] = [footprint, neighbour]
+GPU_CHECKS: list[Callable[[Lab], str]] = [footprint, neighbour]
 
 
 def main() -> int:
@@ -177,16 +256,18 @@ def main() -> int:
     parser.add_argument("--relcache", type=Path, default=ROOT / "target/release/relcache")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--scenes", type=int, default=140, help="photos to extract; at least 10")
-    parser.add_argument("--benchmarks", action="store_true", help="also time extraction and training")
+    parser.add_argument("--benchmarks", action="store_true", help="also time training against its PyTorch peers")
+    names = [check.__name__ for check in CHECKS + GPU_CHECKS]
+    parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="CHECK", help=", ".join(names))
     options = parser.parse_args()
     subprocess.run([options.relcache, "doctor"], check=True)
 
     failures = 0
     with tempfile.TemporaryDirectory() as folder:
         lab = Lab(options, Path(folder))
-        for check in CHECKS + CARD_CHECKS:
-            if check in CARD_CHECKS and options.device == "cpu":
-                print(f"not run {check.__name__}: it needs a card")
+        for check in (check for check in CHECKS + GPU_CHECKS if check.__name__ in options.only):
+            if check in GPU_CHECKS and options.device == "cpu":
+                print(f"not run {check.__name__}: it needs a GPU")
                 continue
             try:
                 print(f"ok      {check.__name__}: {check(lab)}", flush=True)
@@ -194,9 +275,7 @@ def main() -> int:
                 print(f"FAILED  {check.__name__}: {error}", flush=True)
                 failures += 1
         if options.benchmarks:
-            ours = ["--relcache", options.relcache, "--device", options.device, "--work", Path(folder, "bench")]
-            rows = ["--random-weights", "--repeats", "1", "--only", "owlvit", "detr", "training"]
-            failures += subprocess.run([sys.executable, ROOT / "benches/run.py", *ours, *rows], check=False).returncode
+            lab.bench("--only", "training")
     return int(failures > 0)
 
 

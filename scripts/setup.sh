@@ -16,13 +16,13 @@ is_libtorch() {
 }
 
 # The default wheel is built with CUDA 13, which needs driver 580 and has no kernels before sm_75.
-build_for_cards() {
+build_for_gpus() {
     { nvidia-smi --query-gpu=compute_cap,driver_version --format=csv,noheader 2>/dev/null || true; } | awk -F', ' '
         $1 !~ /^[0-9]+\.[0-9]$/ { next }
-        $1 < 7.5 { old_card = 1 }
-        $1 >= 10 { new_card = 1 }
+        $1 < 7.5 { old_gpu = 1 }
+        $1 >= 10 { new_gpu = 1 }
         int($2) < 580 { old_driver = 1 }
-        END { print old_card ? "cu126" : !old_driver ? "default" : new_card ? "cu128" : "cu126" }'
+        END { print old_gpu ? "cu126" : !old_driver ? "default" : new_gpu ? "cu128" : "cu126" }'
 }
 
 # Sets `libtorch` to the wheel's folder, installing it first unless an earlier install ran to its end.
@@ -57,7 +57,7 @@ if [[ -n ${LIBTORCH:-} ]]; then
 else
     libtorch=$(sed -n "s/^LIBTORCH = '''\(.*\)'''$/\1/p" "$config" 2>/dev/null || true)
     if [[ -n ${CUDA:-} ]] || ! is_libtorch "$libtorch"; then
-        use_wheel "${CUDA:-$(build_for_cards)}"
+        use_wheel "${CUDA:-$(build_for_gpus)}"
     fi
 fi
 is_libtorch "$libtorch" ||

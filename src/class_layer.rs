@@ -31,8 +31,8 @@ impl Classifier {
         let width = embeddings.size()[1];
         let (embedding, shift, scale) =
             (outputs.narrow(-1, 0, width), outputs.narrow(-1, width, 1), outputs.narrow(-1, width + 1, 1));
-        let direction = &embedding / (embedding.norm_scalaropt_dim(2, [-1], true) + 1e-6);
-        (direction.matmul(&embeddings.tr()) + shift) * (scale.elu() + 1.0)
+        let length = embedding.norm_scalaropt_dim(2, [-1], true) + 1e-6;
+        embedding.linear(embeddings, None::<Tensor>).g_div_(&length).g_add_(&shift).g_mul_(&(scale.elu() + 1.0))
     }
 }
 

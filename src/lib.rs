@@ -1,51 +1,70 @@
 //! Visual relationship detection (*person - ride - horse*) from cached detector features.
 //!
 //! The `relcache` program runs a detector once over a dataset and stores what it sees. This library opens such a
-//! [`Cache`], [`train`]s a relationship head from it, and evaluates and applies the resulting [`Run`]:
+//! [`Cache`], trains a relationship head from it, and evaluates and applies the resulting run:
 //!
-//! ```no_run
-#![doc = include_str!("../examples/library.rs")]
-//! ```
+#![cfg_attr(feature = "libtorch", doc = concat!("```no_run\n", include_str!("../examples/library.rs"), "```"))]
 //!
-//! It links against libtorch 2.11; `docs/install.md` says how a program finds that when it starts.
+//! All but reading caches needs the default feature `libtorch`, which links against libtorch 2.11. `docs/install.md`
+//! says how a program finds that when it starts.
 
 #![warn(missing_docs)]
+// The core is written for the layers above it, and without them much of it has no caller.
+#![cfg_attr(not(feature = "libtorch"), allow(dead_code, unused_imports))]
 
 #[doc(hidden)]
 pub mod cli;
 
 mod api;
+mod batch;
 mod cache;
-mod class_layer;
 mod dataset;
 mod demo;
-mod detector;
-mod device;
 mod error;
-mod extract;
-mod head;
 mod import;
-mod infer;
-mod measure;
 mod metrics;
 mod photo;
-mod predict;
 mod progress;
 mod random;
 mod report;
-mod run;
 mod scene;
 mod settings;
 mod store;
 mod text;
-mod train;
 
 pub use api::{Cache, CachedImage, Object, Relation, SceneGraph};
-pub use device::{Compute, DeviceChoice};
 pub use error::{Error, ErrorKind, Result};
 pub use metrics::{Protocol, Summary};
-pub use predict::PredictOptions;
 pub use progress::Progress;
-pub use run::{EvalOptions, Run};
 pub use scene::{BBox, Task};
-pub use train::{TrainOptions, TrainReport, train};
+
+#[cfg(feature = "libtorch")]
+mod class_layer;
+#[cfg(feature = "libtorch")]
+mod detector;
+#[cfg(feature = "libtorch")]
+mod device;
+#[cfg(feature = "libtorch")]
+mod extract;
+#[cfg(feature = "libtorch")]
+mod infer;
+#[cfg(feature = "libtorch")]
+mod loss;
+#[cfg(feature = "libtorch")]
+mod measure;
+#[cfg(feature = "libtorch")]
+mod model;
+#[cfg(feature = "libtorch")]
+mod predict;
+#[cfg(feature = "libtorch")]
+mod run;
+#[cfg(feature = "libtorch")]
+mod train;
+
+#[cfg(feature = "libtorch")]
+pub use {
+    device::{Compute, DeviceChoice, set_up_process},
+    predict::{PredictOptions, Predictor},
+    run::{EvalOptions, Run},
+    train::{TrainOptions, TrainReport, train},
+};

@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::cache::{Corpus, Entry, Example, Shard, ShardBuilder};
+use crate::cache::{Entry, Example, LabelledCache, Shard, ShardBuilder};
 use crate::detector::{self, Checkpoint};
 use crate::device::{Compute, Device, guard};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::extract::{Runner, stream};
-use crate::head::Model;
-use crate::infer::{Cut, Ranker, class_numbers, question};
+use crate::infer::{Ranker, class_numbers, question};
+use crate::model::{Limit, Model};
 use crate::photo;
 use crate::progress::Progress;
 use crate::run::Run;
@@ -18,7 +18,7 @@ use crate::store::TensorFile;
 /// The most relations that may be asked for of one photo.
 const MOST_RELATIONS: usize = 1_000_000;
 
-/// How [`Run::predict`] ranks.
+/// How a [`Predictor`] ranks.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PredictOptions {
@@ -51,18 +51,31 @@ pub(crate) struct Photos<'a> {
 /// Takes each image's name, and its graph in the run's vocabulary or the reason why it has none.
 pub(crate) type Sink<'a> = &'a mut dyn FnMut(&str, Result<Scene>) -> Result<()>;
 
-pub(crate) struct Predictor<'a> {
-    run: &'a Run,
-    options: &'a PredictOptions,
-    task: Task,
-    device: &'a Device,
-    model: Model,
-    logit_adjustment: f64,
+/// A run that is loaded once, and then asked about any number of photos.
+///
+/// The detector is loaded with the first photo. A memory budget in the options holds until the predictor is dropped.
+pub struct Predictor {
+    head: LoadedHead,
+    /// Where the run's detector is, if its folder has moved.
+    detector: Option<String>,
+    runner: Option<Runner>,
 }
 
-impl<'a> Predictor<'a> {
-    pub fn new(run: &'a Run, task: Task, options: &'a PredictOptions, device: &'a Device) -> Result<Self> {
-        run.blueprint.check_serves(task)?;
+struct LoadedHead {
+    run: Run,
+    task: Task,
+    model: Model,
+    /// It stays as small as it has had to become.
+    limit: Limit,
+    logit_adjustment: f64,
+    per_pair: usize,
+    top: usize,
+    device: Device,
+}
+
+impl Predictor {
+    pub(crate) fn for_task(run: &Run, task: Task, options: &PredictOptions, device: &Device) -> Result<Self> {
+        run.spec.check_serves(task)?;
         if !(1..=MOST_RELATIONS).contains(&options.top) || options.per_pair == 0 {
             bail!("expected 1 to 1,000,000 relations a photo, and at least 1 predicate a pair");
         }
@@ -71,15 +84,85 @@ impl<'a> Predictor<'a> {
             ErrorKind::OutOfMemory => device.too_small("even this run's weights", |host| run.model(host).map(drop)),
             _ => error,
         })?;
-        Ok(Self { run, options, task, device, model, logit_adjustment })
+        let (limit, PredictOptions { top, per_pair, detector, .. }) =
+            (Limit::for_ranking(&run.spec, device), options.clone());
+        let head = LoadedHead {
+            run: run.clone(),
+            task,
+            model,
+            limit,
+            logit_adjustment,
+            per_pair,
+            top,
+            device: device.clone(),
+        };
+        Ok(Self { head, detector, runner: None })
     }
 
+    pub(crate) fn run(&self) -> &Run {
+        &self.head.run
+    }
+
+    pub(crate) fn on_cache(
+        &mut self,
+        data: &LabelledCache,
+        images: &[usize],
+        sink: Sink,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        let (head, mut limit) = (&self.head, self.head.limit);
+        let classes = class_numbers(&head.run.spec, data.labels().vocabulary());
+        progress.begin("predicting", images.len() as u64, "images");
+        head.ranker().each(data, images, head.task, &classes, &mut limit, progress, &mut |asked, answer| {
+            let answer = answer.ok_or_else(|| Error::new("extraction skipped it"));
+            sink(&asked.image, answer.map(|answer| head.named(answer.head, asked)))
+        })?;
+        progress.end();
+        self.head.limit = limit;
+        Ok(())
+    }
+
+    pub(crate) fn on_photos(
+        &mut self,
+        Photos { photos, vocabulary, exif }: &Photos,
+        sink: Sink,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        let head = &mut self.head;
+        let classes = class_numbers(&head.run.spec, vocabulary);
+        if head.run.spec.layout.width == 0 {
+            let mut answer = |scene| head.answer(scene, &classes, &[], boxes_alone(scene));
+            return photos.iter().try_for_each(|(_, scene)| sink(&scene.image, answer(scene)?));
+        }
+        let runner = match &mut self.runner {
+            Some(runner) => runner,
+            unloaded => {
+                let checkpoint = checkpoint(&head.run, self.detector.as_ref(), progress)?;
+                unloaded.insert(Runner::load(checkpoint.into(), head.run.detector_vocabulary(), &head.device)?)
+            }
+        };
+        let labels = runner.class_layer().labels.clone();
+        let mut missing = photos.iter().filter(|(path, _)| path.is_none());
+        missing.try_for_each(|(_, scene)| sink(&scene.image, Err(Error::new("its photo was not found"))))?;
+        let jobs: Vec<(&Path, &Scene)> =
+            photos.iter().filter_map(|(path, scene)| Some((path.as_deref()?, scene))).collect();
+        progress.begin("predicting", jobs.len() as u64, "photos");
+        stream(runner, &jobs, *exif, progress, |scene, entry| {
+            sink(&scene.image, head.answer(scene, &classes, &labels, entry)?)
+        })?;
+        progress.end();
+        Ok(())
+    }
+}
+
+impl LoadedHead {
     fn ranker(&self) -> Ranker<'_> {
-        let ranker = Ranker::new(&self.run.blueprint, &self.model, self.device.torch);
+        let ranker = Ranker::new(&self.run.spec, &self.model);
         Ranker {
             logit_adjustment: self.logit_adjustment,
-            per_pair: vec![self.options.per_pair],
-            depth: self.options.top,
+            per_pair: vec![self.per_pair],
+            depth: self.top,
+            threads: self.device.threads(),
             ..ranker
         }
     }
@@ -101,62 +184,32 @@ impl<'a> Predictor<'a> {
         Scene { image: asked.image.clone(), split: asked.split.clone(), ..answer }
     }
 
-    pub fn on_cache(&self, corpus: &Corpus, images: &[usize], sink: Sink, progress: &dyn Progress) -> Result<()> {
-        let classes = class_numbers(&self.run.blueprint, corpus.labels().vocabulary());
-        let mut cut = Cut::first(&self.run.blueprint, self.device, 0);
-        progress.begin("predicting", images.len() as u64, "images");
-        self.ranker().each(corpus, images, self.task, &classes, &mut cut, progress, &mut |asked, answer| {
-            let answer = answer.ok_or_else(|| Error::new("extraction skipped it"));
-            sink(&asked.image, answer.map(|answer| self.named(answer.head, asked)))
-        })?;
-        progress.end();
-        Ok(())
-    }
-
-    pub fn on_photos(
-        &self,
-        Photos { photos, vocabulary, exif }: &Photos,
-        sink: Sink,
-        progress: &dyn Progress,
-    ) -> Result<()> {
-        let classes = class_numbers(&self.run.blueprint, vocabulary);
-        let mut cut = Cut::first(&self.run.blueprint, self.device, 0);
-        let mut answer = |scene: &Scene, labels: &[String], entry: Result<Entry>| -> Result<Result<Scene>> {
-            // Through a shard, so that the features are rounded exactly as the training features were.
-            let shard = match entry.and_then(|entry| self.shard_of(&entry, labels)) {
-                Ok(shard) => shard,
-                Err(unreadable) => return Ok(Err(unreadable)),
-            };
-            let example = Example {
-                scene: scene.clone(),
-                image: shard.image(0),
-                rows: Vec::from_iter(0..scene.objects.len() as u32),
-            };
-            let questions = [question(self.task, &example, &classes)?];
-            loop {
-                match guard(|| Ok(self.ranker().answer(&questions, cut).remove(0))) {
-                    Ok(answer) => return Ok(Ok(self.named(answer.head, scene))),
-                    Err(error) => cut.shrink(error)?,
-                }
-            }
+    /// One photo's graph, or the reason why it has none. The outer error ends the work. `classes` numbers the scene's
+    /// labels for the model, and `labels` is the detector's.
+    fn answer(
+        &mut self,
+        scene: &Scene,
+        classes: impl Fn(u32) -> Result<u32>,
+        labels: &[String],
+        entry: Result<Entry>,
+    ) -> Result<Result<Scene>> {
+        // Through a shard, so that the features are rounded exactly as the training features were.
+        let shard = match entry.and_then(|entry| self.shard_of(&entry, labels)) {
+            Ok(shard) => shard,
+            Err(unreadable) => return Ok(Err(unreadable)),
         };
-
-        if self.run.blueprint.layout.width == 0 {
-            return photos
-                .iter()
-                .try_for_each(|(_, scene)| sink(&scene.image, answer(scene, &[], boxes_alone(scene))?));
+        let example = Example {
+            scene: scene.clone(),
+            image: shard.image(0),
+            rows: Vec::from_iter(0..scene.objects.len() as u32),
+        };
+        let questions = [question(&self.run.spec, self.task, &example, classes)?];
+        loop {
+            match guard(|| Ok(self.ranker().answer(&questions, self.limit).remove(0))) {
+                Ok(answer) => return Ok(Ok(self.named(answer.head, scene))),
+                Err(error) => self.limit.shrink(error)?,
+            }
         }
-        let checkpoint = self.checkpoint(progress)?;
-        let runner = Runner::load(&checkpoint, self.run.detector_vocabulary(), self.device)?;
-        let labels = runner.class_layer().labels.clone();
-        let mut missing = photos.iter().filter(|(path, _)| path.is_none());
-        missing.try_for_each(|(_, scene)| sink(&scene.image, Err(Error::new("its photo was not found"))))?;
-        let jobs: Vec<(&Path, &Scene)> =
-            photos.iter().filter_map(|(path, scene)| Some((path.as_deref()?, scene))).collect();
-        progress.begin("predicting", jobs.len() as u64, "photos");
-        stream(runner, &jobs, *exif, progress, |scene, entry| sink(&scene.image, answer(scene, &labels, entry)?))?;
-        progress.end();
-        Ok(())
     }
 
     fn shard_of(&self, entry: &Entry, labels: &[String]) -> Result<Shard> {
@@ -165,26 +218,25 @@ impl<'a> Predictor<'a> {
         shard.push(&entry.name, entry.size, &entry.annotated, &entry.features)?;
         Shard::open(&TensorFile::in_memory(&shard.to_bytes()?)?, header)
     }
+}
 
-    /// The detector that made the run's cache.
-    fn checkpoint(&self, progress: &dyn Progress) -> Result<Checkpoint> {
-        let (origin, run) = (&self.run.manifest.cache.header.detector, self.run.dir.display());
-        if origin.architecture == "imported" {
-            bail!(
-                "{run} was trained on imported features, so relcache cannot make them for a new photo";
-                "import the new photos' features into a cache, and use `relcache predict --cache DIR`"
-            );
-        }
-        let (name, revision) =
-            self.options.detector.as_ref().map_or((&origin.name, origin.revision.as_deref()), |name| (name, None));
-        let checkpoint = Checkpoint::find(name, revision, &detector::Options::from_origin(origin), progress)
-            .map_err(|error| error.with_help("if the run's detector is somewhere else now, name it with --detector"))?;
-        let differences = origin.differences(&checkpoint.origin());
-        if !differences.is_empty() {
-            bail!("{name} is not the detector that {run} was trained with: here {}", differences.join(", "));
-        }
-        Ok(checkpoint)
+/// The detector that made the run's cache. `moved_to` is where it is now, if not where it was.
+fn checkpoint(run: &Run, moved_to: Option<&String>, progress: &dyn Progress) -> Result<Checkpoint> {
+    let (origin, run) = (&run.manifest.cache.header.detector, run.dir.display());
+    if origin.architecture == "imported" {
+        bail!(
+            "{run} was trained on imported features, so relcache cannot make them for a new photo";
+            "import the new photos' features into a cache, and use `relcache predict --cache DIR`"
+        );
     }
+    let (name, revision) = moved_to.map_or((&origin.name, origin.revision.as_deref()), |name| (name, None));
+    let checkpoint = Checkpoint::find(name, revision, &detector::Options::from_origin(origin), progress)
+        .map_err(|error| error.with_help("if the run's detector is somewhere else now, name it with --detector"))?;
+    let differences = origin.differences(&checkpoint.origin());
+    if !differences.is_empty() {
+        bail!("{name} is not the detector that {run} was trained with: here {}", differences.join(", "));
+    }
+    Ok(checkpoint)
 }
 
 fn boxes_alone(scene: &Scene) -> Result<Entry> {

@@ -7,7 +7,7 @@ use relcache::{DeviceChoice, ErrorKind, Progress, Run, TrainOptions};
 use serde_json::json;
 use tch::{Device, Kind, Tensor};
 
-/// Takes all the free memory but `leaves` KiB when the second epoch begins, as another process would on a card.
+/// Takes all the free memory but `leaves` KiB when the second epoch begins, as another process would on a GPU.
 struct Neighbour {
     leaves: usize,
     held: Mutex<Vec<Tensor>>,
@@ -59,7 +59,7 @@ fn last_loss(run: &Path) -> f64 {
 }
 
 #[test]
-fn a_step_is_tried_again_in_smaller_pieces_and_a_run_that_cannot_go_on_is_saved() {
+fn a_step_is_tried_again_in_smaller_micro_batches_and_a_run_that_cannot_go_on_is_saved() {
     let dir = tempfile::tempdir().unwrap();
     cache_of_boxes(dir.path());
     let mut options = TrainOptions::default();
@@ -74,7 +74,7 @@ fn a_step_is_tried_again_in_smaller_pieces_and_a_run_that_cannot_go_on_is_saved(
     let crowding = neighbour(1024);
     train("crowded", &crowding).unwrap();
     let warnings = crowding.warnings.into_inner().unwrap();
-    assert!(warnings[0].starts_with("memory ran short; trying step 4 again in pieces of"), "{warnings:?}");
+    assert!(warnings[0].starts_with("memory ran short; trying step 4 again in micro-batches of"), "{warnings:?}");
     let [alone, crowded] = ["alone", "crowded"].map(|run| last_loss(&dir.path().join(run)));
     assert!((alone - crowded).abs() < 1e-3, "{alone} and {crowded}");
     drop(crowding.held);

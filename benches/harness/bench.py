@@ -32,7 +32,7 @@ class Samples:
 class Bench:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
-        self.on_card: bool = options.device != "cpu"
+        self.on_gpu: bool = options.device != "cpu"
         self.device = ["--device", options.device]
         self.samples: dict[str, Samples] = {}
         self.failures = 0

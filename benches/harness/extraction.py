@@ -48,7 +48,7 @@ def same_features(bench: Bench, title: str, architecture: str, name: str, exact:
 
 
 def row(bench: Bench, title: str, ours: Samples, library: str, theirs: Samples, target: float | None) -> Row:
-    memory = "peak_memory_bytes" if bench.on_card else "resident_bytes"
+    memory = "peak_memory_bytes" if bench.on_gpu else "resident_bytes"
     return compare(f"{title} extraction, a photo", ours, library, theirs, "seconds_per_image", seconds, target, memory)
 
 
@@ -61,7 +61,7 @@ def owlvit(bench: Bench) -> Iterator[Row]:
     if setting := bench.options.faster:
         contenders["owlvit-faster"] = partial(relcache, bench, "owlvit", "owlvit-faster", *shlex.split(setting))
     ours, theirs, onnx, *faster = bench.in_turn(contenders)
-    yield row(bench, "OWL-ViT", ours, "transformers", theirs, 2 if bench.on_card else 1.15)
+    yield row(bench, "OWL-ViT", ours, "transformers", theirs, 2 if bench.on_gpu else 1.15)
     yield row(bench, "OWL-ViT", ours, "ONNX Runtime", onnx, None)
     yield from same_features(bench, "OWL-ViT", "owlvit", "owlvit")
     if faster:

@@ -25,9 +25,9 @@ def describe(bench: Bench) -> str:
         f"threads: {bench.options.threads}",
         f"{memory:.0f} GiB",
     ]
-    if bench.on_card:
-        card = run([sys.executable, "-c", "import torch; print(torch.cuda.get_device_name())"], bench.environment())
-        parts.insert(0, card.output.strip())
+    if bench.on_gpu:
+        gpu = run([sys.executable, "-c", "import torch; print(torch.cuda.get_device_name())"], bench.environment())
+        parts.insert(0, gpu.output.strip())
     installed = {package.name.lower(): package.version for package in metadata.distributions()}
     versions = [f"{name} {installed[name]}" for name in PACKAGES if name in installed]
     return f"{', '.join(parts)}. {', '.join([bench.relcache('--version').output.strip(), *versions])}."
@@ -56,7 +56,7 @@ def matrix(bench: Bench) -> Iterator[Row]:
             figures = bench.peer("count_detector", photos, "--detector", data.detector(bench, network), *bench.device)
         return float(figures["flops_per_image"])
 
-    detectors = "f16" if bench.on_card else "f32"
+    detectors = "f16" if bench.on_gpu else "f32"
     works = [("OWL-ViT", "owlvit", "owlvit", detectors), ("DETR", "detr", "detr", detectors)]
     works += [(f"the head, {n} images a step", f"train-{bench.options.images}-{n}", "head", "f32") for n in (8, 256)]
     for title, name, network, precision in works:

@@ -11,6 +11,8 @@ from .process import Figures
 from .table import Row, agreement, compare, flow, shown, size, speed, verdict
 
 CHECKED_IMAGES = 48
+# Images a second, by batch size.
+GPU_TARGETS = {8: 3_000, 256: 10_000}
 
 
 def train_command(folder: Path, run: Path, epochs: int) -> list[object]:
@@ -87,9 +89,10 @@ def at_batch(bench: Bench, batch: int) -> Iterator[Row]:
     yield compare(work, ours, from_file, hdf5, "images_per_second", speed, 1.5, memory)
     if not ours.runs:
         return
-    if batch == 256:
-        met = ours["images_per_second"] >= 10_000
-        yield Row(work, speed(ours["images_per_second"]), target=speed(10_000), verdict=verdict(met))
+    if bench.on_gpu:
+        target = GPU_TARGETS[batch]
+        met = ours["images_per_second"] >= target
+        yield Row(work, speed(ours["images_per_second"]), target=speed(target), verdict=verdict(met))
     waiting = ours["waiting_share"]
     yield Row(f"{work}: waiting for data", f"{waiting:.1%}", target="under 5%", verdict=verdict(waiting < 0.05))
     if hdf5.runs:
@@ -99,7 +102,7 @@ def at_batch(bench: Bench, batch: int) -> Iterator[Row]:
 
 
 def training(bench: Bench) -> Iterator[Row]:
-    for batch in (8, 256) if bench.on_card else (8,):
+    for batch in GPU_TARGETS if bench.on_gpu else (8,):
         yield from at_batch(bench, batch)
     for task, found in same_head(bench).items():
         if task in ("predcls", "sgdet"):
@@ -110,8 +113,7 @@ def training(bench: Bench) -> Iterator[Row]:
 
 def load(bench: Bench, images: int, *options: str) -> Figures:
     figures = bench.relcache("measure", "loader", "--cache", data.cache(bench, images), *options).figures()
-    rates = {f"{key}_per_second": figures[key] / figures["seconds"] for key in ("images", "feature_bytes_read")}
-    return figures | rates | {"written_per_second": figures["feature_bytes_written"] / figures["seconds"]}
+    return figures | {f"{key}_per_second": figures[key] / figures["seconds"] for key in ("images", "feature_bytes")}
 
 
 def loader(bench: Bench) -> Iterator[Row]:
@@ -126,10 +128,8 @@ def loader(bench: Bench) -> Iterator[Row]:
     yield compare("shuffled batches alone, warm", ours, name, theirs, "images_per_second", speed, 10, "resident_bytes")
     row = Row("shuffled features alone, warm", features.absent, target="0.5×")
     if features.runs:
-        # memcpy reads each byte and writes it, whereas the loader reads f16 and writes f32.
-        read, written = features["feature_bytes_read_per_second"], features["written_per_second"]
-        ratio = (read + written) / 2 / features["memcpy_bytes_per_second"]
-        row.relcache = f"{flow(read)} read as f16, {flow(written)} written as f32"
-        row.against = f"memcpy on one thread: {shown(features, 'memcpy_bytes_per_second', flow)} read and written"
-        row.ratio, row.verdict = f"{ratio:.2f}× the bytes moved", verdict(ratio >= 0.5)
+        ratio = features["feature_bytes_per_second"] / features["memcpy_bytes_per_second"]
+        row.relcache = shown(features, "feature_bytes_per_second", flow)
+        row.against = f"memcpy on one thread: {shown(features, 'memcpy_bytes_per_second', flow)}"
+        row.ratio, row.verdict = f"{ratio:.2f}×", verdict(ratio >= 0.5)
     yield row

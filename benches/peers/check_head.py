@@ -9,10 +9,9 @@ import numpy as np
 import torch
 from batches import MATCH, Prior, Sample, collate, objects_of
 from geometry import iou
+from head import Head
 from safetensors.torch import load_file
 from stored import Array, Run, Truth, read_images, read_truth
-
-from head import Head
 
 
 def relabel(scores: Array, boxes: Array) -> tuple[Array, Array]:

@@ -28,8 +28,8 @@ def main() -> None:
     arguments = parser(__doc__).parse_args()
     classes, photos = read_dataset(arguments.dataset, arguments.limit)
     device = torch.device(arguments.device)
-    on_card = device.type == "cuda"
-    provider = "CUDAExecutionProvider" if on_card else "CPUExecutionProvider"
+    on_gpu = device.type == "cuda"
+    provider = "CUDAExecutionProvider" if on_gpu else "CPUExecutionProvider"
     if provider not in onnxruntime.get_available_providers():
         raise SystemExit(f"this ONNX Runtime has no {provider}: install onnxruntime-gpu")
 
@@ -38,15 +38,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "owlvit.onnx"
         with multiprocessing.get_context("spawn").Pool(1) as pool:
-            pool.apply(export, (path, arguments.detector, classes, arguments.size, on_card))
-        settings = {"device_id": device.index or 0} if on_card else {}
+            pool.apply(export, (path, arguments.detector, classes, arguments.size, on_gpu))
+        settings = {"device_id": device.index or 0} if on_gpu else {}
         session = onnxruntime.InferenceSession(path, options, providers=[(provider, settings)])
 
     def network(pixels: Tensor) -> Outputs:
-        outputs = session.run(None, {"pixels": (pixels.half() if on_card else pixels).numpy()})
+        outputs = session.run(None, {"pixels": (pixels.half() if on_gpu else pixels).numpy()})
         return Outputs(*(torch.from_numpy(output).to(device) for output in outputs))
 
-    # torch does not see what ONNX Runtime holds on a card.
+    # torch does not see what ONNX Runtime holds on a GPU.
     print(json.dumps(extract(network, photos, arguments, is_detr=False) | {"peak_device_bytes": None}))
 
 

@@ -151,7 +151,7 @@ def prefetched(work: list[list[Photo]], load: Callable[[list[Photo]], Tensor], a
 
 def extract(network: Network, photos: list[Photo], arguments: argparse.Namespace, is_detr: bool) -> dict[str, Any]:
     processor = transformers.AutoImageProcessor.from_pretrained(arguments.detector)
-    on_card = arguments.device != "cpu"
+    on_gpu = arguments.device != "cpu"
     if side := arguments.size:
         edges = {"shortest_edge": side, "longest_edge": side * 1333 // 800}
         processor = type(processor).from_dict(processor.to_dict(), size=edges if is_detr else [side, side])
@@ -159,13 +159,13 @@ def extract(network: Network, photos: list[Photo], arguments: argparse.Namespace
     def load(batch: list[Photo]) -> Tensor:
         images = [Image.open(photo.path).convert("RGB") for photo in batch]
         pixels: Tensor = processor(images=images, return_tensors="pt").pixel_values
-        return pixels.pin_memory() if on_card else pixels
+        return pixels.pin_memory() if on_gpu else pixels
 
-    work = batches(photos, arguments.batch or (16 if on_card else 1), is_detr)
+    work = batches(photos, arguments.batch or (16 if on_gpu else 1), is_detr)
     arguments.out.mkdir(parents=True, exist_ok=True)
     network(load(work[0])).boxes.cpu()
     start, cpu_start = time.perf_counter(), time.process_time()
-    for batch, pixels in zip(work, prefetched(work, load, 8 if on_card else 1), strict=True):
+    for batch, pixels in zip(work, prefetched(work, load, 8 if on_gpu else 1), strict=True):
         outputs = network(pixels)
         for index, photo in enumerate(batch):
             save_file(stored(photo, outputs, index, is_detr), arguments.out / f"{photo.path.name}.safetensors")
@@ -176,7 +176,7 @@ def extract(network: Network, photos: list[Photo], arguments: argparse.Namespace
         "seconds_per_image": seconds / len(photos),
         "cpu_seconds_per_image": cpu_seconds / len(photos),
         "peak_resident_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
-        "peak_device_bytes": torch.cuda.max_memory_allocated(arguments.device) if on_card else None,
+        "peak_device_bytes": torch.cuda.max_memory_allocated(arguments.device) if on_gpu else None,
     }
 
 

@@ -10,11 +10,10 @@ from typing import Any
 
 import torch
 from batches import Batch
+from head import Head
 from stored import Run
 from torch import Tensor
 from torch.profiler import ProfilerActivity, profile
-
-from head import Head
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:

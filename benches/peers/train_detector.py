@@ -28,8 +28,8 @@ def main() -> None:
     options.add_argument("--steps", type=int, default=1, help="timed steps")
     arguments = options.parse_args()
     run, size, device, steps = Run(arguments.run), arguments.batch_size, arguments.device, arguments.steps + 1
-    on_card = device != "cpu"
-    dtype = torch.float16 if on_card else torch.float32
+    on_gpu = device != "cpu"
+    dtype = torch.float16 if on_gpu else torch.float32
     with torch.no_grad():
         detector = OwlVit(arguments.detector, run.classes).eval().to(device, dtype)
     processor = transformers.AutoImageProcessor.from_pretrained(arguments.detector)
@@ -43,7 +43,7 @@ def main() -> None:
     def load(photos: list[Photo]) -> Tensor:
         images = [Image.open(photo.path).convert("RGB") for photo in photos]
         pixels: Tensor = processor(images=images, return_tensors="pt").pixel_values
-        return pixels.pin_memory() if on_card else pixels
+        return pixels.pin_memory() if on_gpu else pixels
 
     def step(pixels: Tensor, photos: list[Photo], annotations: list[Truth]) -> None:
         samples = []
@@ -59,7 +59,7 @@ def main() -> None:
     held = [first, *detector.parameters(), *detector.buffers()]
     peak = trainer.peak_bytes(lambda: step(first, work[0], scenes[0]), held)
     start = trainer.clock()
-    for batch in zip(prefetched(work[1:], load, 8 if on_card else 1), work[1:], scenes[1:], strict=True):
+    for batch in zip(prefetched(work[1:], load, 8 if on_gpu else 1), work[1:], scenes[1:], strict=True):
         step(*batch)
     speed = arguments.steps * size / (trainer.clock() - start)
     print(json.dumps({"images_per_second": speed, "peak_memory_bytes": peak}))

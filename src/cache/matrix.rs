@@ -78,10 +78,52 @@ impl Rows<'_> {
         values / self.width.max(1)
     }
 
+    pub fn storage(&self) -> Storage {
+        match self.values {
+            Values::F16(_) => Storage::F16,
+            Values::Int8 { .. } => Storage::Int8,
+            Values::F32(_) => Storage::F32,
+        }
+    }
+
+    /// Bytes of one row's values.
+    pub fn row_bytes(&self) -> usize {
+        self.width * self.storage().bytes()
+    }
+
     pub fn to_vec(self) -> Vec<f32> {
         let mut out = vec![0.0; self.len() * self.width];
         self.widen(0, &mut out);
         out
+    }
+}
+
+/// Rows that were copied out of a feature column, still as they are stored.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct StoredRows {
+    pub storage: Storage,
+    pub bytes: Vec<u8>,
+    /// One a row under [`Storage::Int8`], and otherwise none.
+    pub scales: Vec<f32>,
+}
+
+impl StoredRows {
+    pub fn push(&mut self, from: Rows, rows: Range<usize>) {
+        let span = rows.start * from.width..rows.end * from.width;
+        self.storage = from.storage();
+        self.bytes.extend_from_slice(match from.values {
+            Values::F16(values) => bytemuck::cast_slice(&values[span]),
+            Values::F32(values) => bytemuck::cast_slice(&values[span]),
+            Values::Int8 { steps, scales } => {
+                self.scales.extend(&scales[rows]);
+                bytemuck::cast_slice(&steps[span])
+            }
+        });
+    }
+
+    /// Bytes of the values and the scales.
+    pub fn size(&self) -> usize {
+        self.bytes.len() + size_of_val(self.scales.as_slice())
     }
 }
 

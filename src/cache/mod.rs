@@ -3,10 +3,10 @@
 mod class_layer;
 mod committed;
 mod compact;
-mod corpus;
 mod coverage;
 mod features;
 mod header;
+mod labelled;
 mod labels;
 mod matrix;
 mod part;
@@ -22,11 +22,11 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use class_layer::{ClassLayer, ClassLayerKind, Matrix};
 pub(crate) use compact::compact;
-pub(crate) use corpus::{Corpus, Example};
 pub(crate) use features::{Detection, IMPORTED, ImageFeatures, Layout, Origin};
 pub(crate) use header::{ColumnType, Header};
+pub(crate) use labelled::{Example, LabelledCache};
 pub(crate) use labels::{Labels, SplitDigest};
-pub(crate) use matrix::{Rows, Storage};
+pub(crate) use matrix::{Rows, Storage, StoredRows};
 pub(crate) use part::Part;
 pub(crate) use reader::Cache;
 pub(crate) use records::{Skipped, Source};

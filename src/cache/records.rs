@@ -1,5 +1,6 @@
 //! The small files that make the large ones count: a commit record a shard, and a record of each finished extraction.
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -7,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{EXTRACTIONS, Part, SHARDS, list, record_name, sequence_of, stem};
 use crate::error::Result;
+use crate::progress::Progress;
+use crate::scene::Scene;
 use crate::store::{self, TensorFile, checksum, damaged, sealed};
 
 /// What every record has around its content.
@@ -37,6 +40,14 @@ pub(super) struct Commit {
 pub(crate) struct Skipped {
     pub image: String,
     pub reason: String,
+}
+
+impl Skipped {
+    /// Records that a scene's image is left out, and says so.
+    pub fn warn(scene: &Scene, reason: impl Display, progress: &dyn Progress) -> Self {
+        progress.warn(&format!("skipped {}: {reason}", scene.image));
+        Self { image: scene.image.clone(), reason: reason.to_string() }
+    }
 }
 
 /// Where the dataset was. It is only a hint, for finding the photos again.

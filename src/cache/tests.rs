@@ -12,11 +12,11 @@ fn fixture() -> PathBuf {
 
 /// All that a trainer reads: the class layer's numbers, then each image's.
 fn read_all(dir: &Path) -> Result<Vec<Vec<f32>>> {
-    let corpus = Corpus::new(Cache::open(dir)?)?;
-    let layer = corpus.cache().class_layer()?.unwrap();
+    let data = LabelledCache::new(Cache::open(dir)?)?;
+    let layer = data.cache().class_layer()?.unwrap();
     let mut all = vec![layer.weight.values, layer.embeddings.values];
-    for i in 0..corpus.labels().len() {
-        let Example { scene, image, .. } = corpus.example(i)?.unwrap();
+    for i in 0..data.labels().len() {
+        let Example { scene, image, .. } = data.example(i)?.unwrap();
         all.extend([&scene.boxes(), image.detection_boxes].map(|boxes| bytemuck::cast_slice(boxes).to_vec()));
         all.extend([image.detection_features, image.annotated_features, image.grid].map(Rows::to_vec));
     }

@@ -39,7 +39,7 @@ impl Args {
         let opened = runs::open(&self.runs, &options, terminal)?;
         let device = Device::open(options.compute, terminal)?;
         let scored =
-            opened.iter().map(|(run, corpus)| Scored::new(run, corpus, &options, &device, &mut |_, _, _| {}, terminal));
+            opened.iter().map(|(run, data)| Scored::new(run, data, &options, &device, &mut |_, _, _| {}, terminal));
         let runs = Runs(scored.collect::<Result<_>>()?);
         if self.json {
             runs.print_json()?;

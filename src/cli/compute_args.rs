@@ -8,7 +8,7 @@ pub(super) struct ComputeArgs {
     /// Where tensors run: auto, cpu, cuda or cuda:N
     #[arg(long, default_value = "auto")]
     pub device: DeviceChoice,
-    /// The most memory that tensors may take, such as 512MiB or 2GB [default: what the card has free, less a margin]
+    /// The most memory that tensors may take, such as 512MiB or 2GB [default: what the GPU has free, less a margin]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub memory: Option<u64>,
 }

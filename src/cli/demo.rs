@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use super::compute_args::ComputeArgs;
 use super::pictures::Pictures;
 use super::terminal::Terminal;
-use super::{extract, figures, output, report, train};
+use super::{extract, figures, filling, output, report, train};
 use crate::cache::{Part, Storage};
 use crate::device::{Compute, Device};
 use crate::error::Result;
@@ -56,7 +56,7 @@ impl Args {
             part: Part::WHOLE,
             redetect: false,
             shard_images: 256,
-            source: extract::source(&scenes, &[]),
+            source: filling::source(&scenes, &[]),
         };
         let dataset = dataset::read(&scenes, &Default::default(), terminal)?;
         extract::print(&crate::extract::extract(
@@ -85,17 +85,17 @@ impl Args {
 }
 
 /// Draws a few test scenes' predictions, from their cached features.
-fn draw(run: &Run, data: &Path, dir: &Path, compute: Compute, terminal: &Terminal) -> Result<()> {
-    let corpus = run.corpus(None, None, terminal)?;
-    let images: Vec<usize> = corpus.labels().images_of(TEST).into_iter().take(PICTURES).collect();
+fn draw(run: &Run, photo_dir: &Path, dir: &Path, compute: Compute, terminal: &Terminal) -> Result<()> {
+    let data = run.data(None, None, terminal)?;
+    let images: Vec<usize> = data.labels().images_of(TEST).into_iter().take(PICTURES).collect();
     let photos =
-        images.iter().map(|&image| corpus.labels().scene(image)).map(|scene| (Some(data.join(&scene.image)), scene));
-    let vocabulary = &run.blueprint.vocabulary;
+        images.iter().map(|&image| data.labels().scene(image)).map(|scene| (Some(photo_dir.join(&scene.image)), scene));
+    let vocabulary = &run.spec.vocabulary;
     let photos = Photos { photos: photos.collect(), vocabulary, exif: Default::default() };
     let mut pictures = Pictures::new(dir, &photos, vocabulary, None)?;
     let (options, device) = (PredictOptions::default(), Device::open(compute, &())?);
-    Predictor::new(run, Task::Sgdet, &options, &device)?.on_cache(
-        &corpus,
+    Predictor::for_task(run, Task::Sgdet, &options, &device)?.on_cache(
+        &data,
         &images,
         &mut |_, scene| pictures.draw(&scene?),
         terminal,

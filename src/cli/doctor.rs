@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::output;
-use crate::device::{cards, torch_version, try_card};
+use crate::device::{gpus, torch_version, try_gpu};
 use crate::error::{Error, Result};
 use crate::text::count;
 
@@ -23,20 +23,20 @@ impl Args {
     pub fn run(self) -> Result<ExitCode> {
         let (folder, cuda_build, threads) =
             (option_env!("RELCACHE_LIBTORCH"), tch::utils::has_cudart(), tch::get_num_threads());
-        let (cards, no_cuda) = cards().map_or_else(|error| (Vec::new(), Some(error)), |cards| (cards, None));
-        let faults: Vec<Option<Error>> = cards.iter().map(|card| try_card(card).err()).collect();
+        let (gpus, no_cuda) = gpus().map_or_else(|error| (Vec::new(), Some(error)), |gpus| (gpus, None));
+        let faults: Vec<Option<Error>> = gpus.iter().map(|gpu| try_gpu(gpu).err()).collect();
         let explain =
             |error: &Error| format!("{error}{}", error.help().map(|help| format!("; {help}")).unwrap_or_default());
         if self.json {
-            let cards = cards
+            let gpus = gpus
                 .iter()
                 .zip(&faults)
-                .map(|(card, fault)| json!({ "card": card, "problem": fault.as_ref().map(explain) }));
+                .map(|(gpu, fault)| json!({ "card": gpu, "problem": fault.as_ref().map(explain) }));
             output::json(&json!({
                 "relcache": env!("CARGO_PKG_VERSION"),
                 "libtorch": { "version": torch_version(), "cuda": cuda_build, "folder": folder },
                 "cpu": { "threads": threads },
-                "cuda": { "devices": Vec::from_iter(cards), "problem": no_cuda.as_ref().map(explain) },
+                "cuda": { "devices": Vec::from_iter(gpus), "problem": no_cuda.as_ref().map(explain) },
             }))?;
             return Ok(ExitCode::SUCCESS);
         }
@@ -47,9 +47,9 @@ impl Args {
             ("cpu".into(), count(threads as usize, "thread")),
         ];
         rows.extend(no_cuda.map(|error| ("cuda".into(), format!("not available: {}", explain(&error)))));
-        for (card, fault) in cards.iter().zip(&faults) {
-            let [major, minor] = card.capability;
-            rows.push((format!("cuda:{}", card.index), format!("sm_{major}{minor}, {}", card.describe())));
+        for (gpu, fault) in gpus.iter().zip(&faults) {
+            let [major, minor] = gpu.capability;
+            rows.push((format!("cuda:{}", gpu.index), format!("sm_{major}{minor}, {}", gpu.describe())));
             rows.push((
                 String::new(),
                 fault.as_ref().map_or("works".into(), |error| format!("does not work: {}", explain(error))),

@@ -1,18 +1,18 @@
 //! `relcache extract`
 
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::compute_args::ComputeArgs;
 use super::dataset_args::DatasetArgs;
+use super::filling::{print_found, source, status};
 use super::terminal::Terminal;
-use super::{PARTLY, launcher, output};
-use crate::cache::{Part, Source, Storage};
+use super::{launcher, output};
+use crate::cache::{Part, Storage};
 use crate::device::Device;
 use crate::error::Result;
 use crate::extract::{Options, Report, extract};
-use crate::progress::Progress;
 use crate::text::{count, grouped};
 use crate::{dataset, detector};
 
@@ -64,12 +64,6 @@ pub(super) struct Args {
     compute: ComputeArgs,
 }
 
-/// Where a dataset is, in a form that holds from any working directory.
-pub(super) fn source(dataset: &Path, images: &[PathBuf]) -> Source {
-    let absolute = |path: &Path| std::path::absolute(path).unwrap_or(path.to_owned()).display().to_string();
-    Source { dataset: absolute(dataset), images: images.iter().map(|path| absolute(path)).collect() }
-}
-
 impl Args {
     pub fn run(self, terminal: &Terminal) -> Result<ExitCode> {
         let (part, compute) = launcher::place(self.part, self.compute.compute(), terminal)?;
@@ -96,15 +90,6 @@ impl Args {
     }
 }
 
-pub(super) fn status(skipped: usize, accept_skips: bool, terminal: &Terminal) -> ExitCode {
-    if skipped == 0 || accept_skips {
-        return ExitCode::SUCCESS;
-    }
-    let skipped = count(skipped, "image");
-    terminal.warn(&format!("{skipped} skipped, whose triplets count as missed; --accept-skips makes this no failure"));
-    ExitCode::from(PARTLY)
-}
-
 pub(super) fn print(report: &Report) -> Result<()> {
     let Report { images, extracted, reused, skipped, seconds, annotated_boxes, .. } = *report;
     let [extracted, reused, skipped] = [extracted, reused, skipped].map(grouped);
@@ -113,16 +98,4 @@ pub(super) fn print(report: &Report) -> Result<()> {
         count(images, "image")
     ))?;
     print_found(report.boxes_found, annotated_boxes)
-}
-
-pub(super) fn print_found(found: Option<usize>, annotated_boxes: usize) -> Result<()> {
-    match found.filter(|_| annotated_boxes > 0) {
-        Some(found) => output::line(format!(
-            "the detector found {} of {} ({:.1}%) at IoU 0.5",
-            grouped(found),
-            count(annotated_boxes, "annotated box"),
-            100.0 * found as f64 / annotated_boxes as f64
-        )),
-        None => Ok(()),
-    }
 }

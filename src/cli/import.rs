@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use super::dataset_args::DatasetArgs;
-use super::extract::{print_found, source, status};
+use super::filling::{print_found, source, status};
 use super::output;
 use super::terminal::Terminal;
 use crate::cache::Storage;

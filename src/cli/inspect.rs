@@ -30,6 +30,7 @@ pub(super) struct Args {
 
 impl Args {
     pub fn run(self, terminal: &Terminal) -> Result<ExitCode> {
+        #[cfg(feature = "libtorch")]
         if crate::run::is_run(&self.path) {
             return super::inspect_run::run(&self.path, self.verify, self.json).map(|()| ExitCode::SUCCESS);
         }

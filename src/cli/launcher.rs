@@ -1,7 +1,7 @@
-//! Finding a process's part and card from what Slurm or torchrun put in its environment.
+//! Finding a process's part and GPU from what Slurm or torchrun put in its environment.
 
 use crate::cache::Part;
-use crate::device::{Compute, DeviceChoice, cards};
+use crate::device::{Compute, DeviceChoice, gpus};
 use crate::error::{Result, bail};
 use crate::progress::Progress;
 
@@ -11,7 +11,7 @@ type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 struct Rank {
     index: u32,
     count: u32,
-    /// Its place among those on its machine, if they share their cards.
+    /// Its place among those on its machine, if they share their GPUs.
     local: Option<u32>,
     name: String,
 }
@@ -27,10 +27,10 @@ pub(super) fn place(part: Option<Part>, mut compute: Compute, progress: &dyn Pro
         }),
     };
     if matches!(compute.device, DeviceChoice::Auto | DeviceChoice::Cuda(None))
-        && let Some((card, launcher)) = find_card(&environment, || cards().map_or(0, |cards| cards.len()))
+        && let Some((gpu, launcher)) = find_gpu(&environment, || gpus().map_or(0, |gpus| gpus.len()))
     {
-        progress.note(&format!("cuda:{card}, as {launcher}; --device overrides this"));
-        compute.device = DeviceChoice::Cuda(Some(card));
+        progress.note(&format!("cuda:{gpu}, as {launcher}; --device overrides this"));
+        compute.device = DeviceChoice::Cuda(Some(gpu));
     }
     Ok((part, compute))
 }
@@ -49,11 +49,11 @@ fn find_part(environment: Environment) -> Result<Option<(Part, String)>> {
     Ok(Some((part, launcher)))
 }
 
-/// Processes that start together would all take the emptiest card. One that sees a single card was given it.
-fn find_card(environment: Environment, cards: impl FnOnce() -> usize) -> Option<(usize, String)> {
+/// Processes that start together would all take the emptiest GPU. One that sees a single GPU was given it.
+fn find_gpu(environment: Environment, gpus: impl FnOnce() -> usize) -> Option<(usize, String)> {
     let rank = worker(environment).filter(|rank| rank.count > 1)?;
-    let (local, cards) = (rank.local? as usize, cards());
-    (cards > 1).then(|| (local % cards, rank.name))
+    let (local, gpus) = (rank.local? as usize, gpus());
+    (gpus > 1).then(|| (local % gpus, rank.name))
 }
 
 fn number(environment: Environment, name: &str) -> Option<u32> {
@@ -138,10 +138,10 @@ mod tests {
     }
 
     #[test]
-    fn workers_that_see_several_cards_spread_over_them() {
-        let card = |text, cards| find_card(&environment(text), || cards).map(|(card, _)| card);
+    fn workers_that_see_several_gpus_spread_over_them() {
+        let gpu = |text, gpus| find_gpu(&environment(text), || gpus).map(|(gpu, _)| gpu);
         let worker = "RANK=7 WORLD_SIZE=8 LOCAL_RANK=3";
-        assert_eq!([4, 2, 1, 0].map(|cards| card(worker, cards)), [Some(3), Some(1), None, None]);
-        assert_eq!(card("RANK=0 WORLD_SIZE=1 LOCAL_RANK=0", 4), None);
+        assert_eq!([4, 2, 1, 0].map(|gpus| gpu(worker, gpus)), [Some(3), Some(1), None, None]);
+        assert_eq!(gpu("RANK=0 WORLD_SIZE=1 LOCAL_RANK=0", 4), None);
     }
 }

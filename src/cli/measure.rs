@@ -3,9 +3,15 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use serde_json::json;
+
+use super::compute_args::ComputeArgs;
 use super::output;
+use super::runs::RunsArgs;
 use super::terminal::Terminal;
 use crate::error::Result;
+use crate::run::Run;
+use crate::train::{TrainOptions, train};
 use crate::{dataset, measure};
 
 #[derive(clap::Subcommand)]
@@ -27,6 +33,26 @@ pub(super) enum Command {
         #[arg(long)]
         features_only: bool,
     },
+    /// Train, and count each epoch's uploads, read-backs and tensor operations
+    Train {
+        #[arg(long)]
+        cache: PathBuf,
+        #[arg(long)]
+        run: PathBuf,
+        #[arg(long)]
+        config: Option<PathBuf>,
+        #[arg(long)]
+        set: Vec<String>,
+        #[command(flatten)]
+        compute: ComputeArgs,
+    },
+    /// Count the same for each task of an evaluation
+    Eval {
+        #[arg(long)]
+        run: PathBuf,
+        #[command(flatten)]
+        scoring: RunsArgs,
+    },
 }
 
 impl Command {
@@ -37,6 +63,15 @@ impl Command {
             }
             Self::Loader { cache, batch_size, features_only } => {
                 output::json(&measure::time_loader(&cache, batch_size, features_only, terminal)?)?;
+            }
+            Self::Train { cache, run, config, set, compute } => {
+                let options = TrainOptions { config, set, compute: compute.compute(), ..Default::default() };
+                let (report, stages) = measure::stages(|progress| train(cache, run, &options, progress))?;
+                output::json(&json!({ "steps": report.steps, "stages": stages }))?;
+            }
+            Self::Eval { run, scoring } => {
+                let (_, stages) = measure::stages(|progress| Run::open(run)?.evaluate(&scoring.options()?, progress))?;
+                output::json(&json!({ "stages": stages }))?;
             }
         }
         Ok(ExitCode::SUCCESS)

@@ -1,28 +1,43 @@
 //! The command line: the only module that prints. It is no part of the library's API.
 
 mod compact;
+#[cfg(feature = "libtorch")]
 mod compare;
+#[cfg(feature = "libtorch")]
 mod compute_args;
 mod dataset_args;
+#[cfg(feature = "libtorch")]
 mod demo;
+#[cfg(feature = "libtorch")]
 mod doctor;
+#[cfg(feature = "libtorch")]
 mod eval;
+#[cfg(feature = "libtorch")]
 mod extract;
 mod figures;
+mod filling;
 mod import;
 mod inspect;
 mod inspect_cache;
 mod inspect_dataset;
+#[cfg(feature = "libtorch")]
 mod inspect_run;
+#[cfg(feature = "libtorch")]
 mod launcher;
+#[cfg(feature = "libtorch")]
 mod measure;
 mod output;
+#[cfg(feature = "libtorch")]
 mod pictures;
+#[cfg(feature = "libtorch")]
 mod predict;
+#[cfg(feature = "libtorch")]
 mod report;
+#[cfg(feature = "libtorch")]
 mod runs;
 mod score;
 mod terminal;
+#[cfg(feature = "libtorch")]
 mod train;
 
 use std::process::ExitCode;
@@ -45,18 +60,27 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    #[cfg(feature = "libtorch")]
     Extract(extract::Args),
+    #[cfg(feature = "libtorch")]
     Train(train::Args),
+    #[cfg(feature = "libtorch")]
     Eval(eval::Args),
+    #[cfg(feature = "libtorch")]
     Predict(predict::Args),
     Score(score::Args),
+    #[cfg(feature = "libtorch")]
     Compare(compare::Args),
+    #[cfg(feature = "libtorch")]
     Report(report::Args),
     Inspect(inspect::Args),
     Import(import::Args),
     Compact(compact::Args),
+    #[cfg(feature = "libtorch")]
     Doctor(doctor::Args),
+    #[cfg(feature = "libtorch")]
     Demo(demo::Args),
+    #[cfg(feature = "libtorch")]
     #[command(subcommand, hide = true)]
     Measure(measure::Command),
     /// Print a shell's completion script
@@ -72,18 +96,27 @@ enum Command {
 impl Command {
     fn run(self, terminal: &Terminal) -> Result<ExitCode> {
         match self {
+            #[cfg(feature = "libtorch")]
             Self::Extract(args) => args.run(terminal),
+            #[cfg(feature = "libtorch")]
             Self::Train(args) => args.run(terminal),
+            #[cfg(feature = "libtorch")]
             Self::Eval(args) => args.run(terminal),
+            #[cfg(feature = "libtorch")]
             Self::Predict(args) => args.run(terminal),
             Self::Score(args) => args.run(terminal),
+            #[cfg(feature = "libtorch")]
             Self::Compare(args) => args.run(terminal),
+            #[cfg(feature = "libtorch")]
             Self::Report(args) => args.run(terminal),
             Self::Inspect(args) => args.run(terminal),
             Self::Import(args) => args.run(terminal),
             Self::Compact(args) => args.run(terminal),
+            #[cfg(feature = "libtorch")]
             Self::Doctor(args) => args.run(),
+            #[cfg(feature = "libtorch")]
             Self::Demo(args) => args.run(terminal),
+            #[cfg(feature = "libtorch")]
             Self::Measure(command) => command.run(terminal),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -74,8 +74,8 @@ pub(super) struct Args {
 impl Args {
     pub fn run(self, terminal: &Terminal) -> Result<ExitCode> {
         let run = Run::open(&self.run)?;
-        let vocabulary = &run.blueprint.vocabulary;
-        let has_boxes = self.boxes.is_some() || (self.cache.is_some() && run.blueprint.layout.width == 0);
+        let vocabulary = &run.spec.vocabulary;
+        let has_boxes = self.boxes.is_some() || (self.cache.is_some() && run.spec.layout.width == 0);
         let task = self.task.unwrap_or(if has_boxes { Task::Predcls } else { Task::Sgdet });
         if task != Task::Sgdet && self.boxes.is_none() && self.cache.is_none() {
             bail!("{task} needs boxes"; "give them with --boxes DATASET");
@@ -89,7 +89,7 @@ impl Args {
             compute: self.compute.compute(),
         };
         let device = Device::open(options.compute, terminal)?;
-        let predictor = Predictor::new(&run, task, &options, &device)?;
+        let mut predictor = Predictor::for_task(&run, task, &options, &device)?;
 
         let mut skipped = 0;
         let mut print = |image: &str, scene: &Result<Scene>| match scene {
@@ -101,13 +101,13 @@ impl Args {
             }
         };
         if let Some(cache) = &self.cache {
-            let corpus = run.corpus(Some(cache), Some(cache), terminal)?;
-            let all = || Ok(Vec::from_iter(0..corpus.labels().len()));
-            let images = self.split.as_ref().map_or_else(all, |split| run.images_of(&corpus, split, false))?;
-            predictor.on_cache(&corpus, &images, &mut |image, scene| print(image, &scene), terminal)?;
+            let data = run.data(Some(cache), Some(cache), terminal)?;
+            let all = || Ok(Vec::from_iter(0..data.labels().len()));
+            let images = self.split.as_ref().map_or_else(all, |split| run.images_of(&data, split, false))?;
+            predictor.on_cache(&data, &images, &mut |image, scene| print(image, &scene), terminal)?;
         } else {
             let mut boxes = self.read_boxes(terminal)?;
-            let photos = self.photos(boxes.as_mut(), run.blueprint.layout.width > 0, terminal)?;
+            let photos = self.photos(boxes.as_mut(), run.spec.layout.width > 0, terminal)?;
             let (names, exif) =
                 boxes.as_ref().map_or((vocabulary, self.exif.unwrap_or_default()), |d| (&d.vocabulary, d.exif));
             let photos = Photos { photos, vocabulary: names, exif };

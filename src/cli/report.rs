@@ -10,7 +10,7 @@ use image::RgbImage;
 use super::output;
 use super::runs::{self, RunsArgs, Scored};
 use super::terminal::Terminal;
-use crate::cache::Corpus;
+use crate::cache::LabelledCache;
 use crate::dataset::{self, ReadOptions};
 use crate::device::Device;
 use crate::error::{Context, Result, bail};
@@ -76,7 +76,7 @@ pub(super) fn write(
         fs::create_dir_all(folder).at(folder)?;
     }
     let device = Device::open(options.compute, progress)?;
-    let studies = opened.iter().map(|(run, corpus)| Study::new(run, corpus, options, images, &device, progress));
+    let studies = opened.iter().map(|(run, data)| Study::new(run, data, options, images, &device, progress));
     let studies = studies.collect::<Result<Vec<Study>>>()?;
     let caveats: Vec<_> = studies.iter().map(|study| study.scored.caveats(&studies[0].scored)).collect();
     let reports: Vec<RunReport> = studies.into_iter().zip(caveats).map(|(study, c)| study.into_report(c)).collect();
@@ -94,15 +94,15 @@ struct Study {
 impl Study {
     fn new(
         run: &Run,
-        corpus: &Corpus,
+        data: &LabelledCache,
         options: &EvalOptions,
         images: &[PathBuf],
         device: &Device,
         progress: &dyn Progress,
     ) -> Result<Self> {
-        let (rules, photos) = (Rules::new(options.protocol, options.k)?, find_photos(corpus, images, progress)?);
+        let (rules, photos) = (Rules::new(options.protocol, options.k)?, find_photos(data, images, progress)?);
         // Evaluation numbers the names that only the run knows past the end of the labels' own.
-        let mut names = corpus.labels().vocabulary().clone();
+        let mut names = data.labels().vocabulary().clone();
         names.classes.extend_from_slice(run.classes());
         names.predicates.extend_from_slice(run.predicates());
 
@@ -116,14 +116,14 @@ impl Study {
                 }
             }
         };
-        let scored = Scored::new(run, corpus, options, device, &mut observe, progress)?;
+        let scored = Scored::new(run, data, options, device, &mut observe, progress)?;
         let photo = |image: &str, size| {
-            let photo = open_photo(&photos[image], size, corpus);
+            let photo = open_photo(&photos[image], size, data);
             photo.inspect_err(|error| progress.warn(&format!("left out of the gallery: {error}"))).ok()
         };
         Ok(Self {
             scored,
-            training_counts: training_counts(corpus),
+            training_counts: training_counts(data),
             confusions: confusions.commonest(CONFUSIONS, &names),
             gallery: gallery.cards(photo)?,
         })
@@ -151,8 +151,8 @@ fn charted(epoch: &Epoch) -> page::Epoch {
     }
 }
 
-fn training_counts(corpus: &Corpus) -> HashMap<String, usize> {
-    let labels = corpus.labels();
+fn training_counts(data: &LabelledCache) -> HashMap<String, usize> {
+    let labels = data.labels();
     let mut counts = vec![0; labels.vocabulary().predicates.len()];
     for relation in labels.images_of(TRAIN).into_iter().flat_map(|image| labels.scene(image).relations) {
         counts[relation.predicate as usize] += 1;
@@ -161,10 +161,10 @@ fn training_counts(corpus: &Corpus) -> HashMap<String, usize> {
 }
 
 /// Each image's photo: below the given folders, or without any, where `extract` found it.
-fn find_photos(corpus: &Corpus, folders: &[PathBuf], progress: &dyn Progress) -> Result<HashMap<String, PathBuf>> {
-    let names = corpus.labels().names();
+fn find_photos(data: &LabelledCache, folders: &[PathBuf], progress: &dyn Progress) -> Result<HashMap<String, PathBuf>> {
+    let names = data.labels().names();
     let photos: HashMap<String, PathBuf> = if folders.is_empty() {
-        extracted_photos(corpus).unwrap_or_default()
+        extracted_photos(data).unwrap_or_default()
     } else {
         let files = photo::list(folders)?;
         let paths: Vec<&str> = files.iter().map(|file| file.to_str().unwrap_or_default()).collect();
@@ -178,16 +178,16 @@ fn find_photos(corpus: &Corpus, folders: &[PathBuf], progress: &dyn Progress) ->
 }
 
 /// None if the dataset is gone, as it may be: a cache does without it.
-fn extracted_photos(corpus: &Corpus) -> Option<HashMap<String, PathBuf>> {
-    let source = corpus.cache().source()?;
+fn extracted_photos(data: &LabelledCache) -> Option<HashMap<String, PathBuf>> {
+    let source = data.cache().source()?;
     let options = ReadOptions { images: source.images.iter().map(PathBuf::from).collect(), ..Default::default() };
     let mut dataset = dataset::read(Path::new(&source.dataset), &options, &()).ok()?;
     let photos = dataset.find_photos(&()).ok()?;
     Some(dataset.scenes.into_iter().zip(photos).filter_map(|(scene, photo)| Some((scene.image, photo?))).collect())
 }
 
-fn open_photo(path: &Path, size: Option<[u32; 2]>, corpus: &Corpus) -> Result<RgbImage> {
-    let photo = photo::decode(&fs::read(path).at(path)?, corpus.cache().header().exif).at(path)?;
+fn open_photo(path: &Path, size: Option<[u32; 2]>, data: &LabelledCache) -> Result<RgbImage> {
+    let photo = photo::decode(&fs::read(path).at(path)?, data.cache().header().exif).at(path)?;
     size.map_or(Ok(()), |size| photo::check_size(size, photo.dimensions().into())).at(path)?;
     Ok(photo)
 }

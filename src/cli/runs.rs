@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::compute_args::ComputeArgs;
 use super::figures::MetricArgs;
-use crate::cache::{Corpus, SplitDigest};
+use crate::cache::{LabelledCache, SplitDigest};
 use crate::device::Device;
 use crate::error::Result;
 use crate::metrics::Summary;
@@ -49,11 +49,15 @@ impl RunsArgs {
 }
 
 /// Opens every run with its cache first, so that a slip in the last is found before any is scored.
-pub(super) fn open(dirs: &[PathBuf], options: &EvalOptions, progress: &dyn Progress) -> Result<Vec<(Run, Corpus)>> {
+pub(super) fn open(
+    dirs: &[PathBuf],
+    options: &EvalOptions,
+    progress: &dyn Progress,
+) -> Result<Vec<(Run, LabelledCache)>> {
     let open = |dir| {
         let run = Run::open(dir)?;
-        let corpus = run.corpus(options.cache.as_deref(), options.labels.as_deref(), progress)?;
-        Ok((run, corpus))
+        let data = run.data(options.cache.as_deref(), options.labels.as_deref(), progress)?;
+        Ok((run, data))
     };
     dirs.iter().map(open).collect()
 }
@@ -74,17 +78,17 @@ pub(super) struct Scored {
 impl Scored {
     pub fn new(
         run: &Run,
-        corpus: &Corpus,
+        data: &LabelledCache,
         options: &EvalOptions,
         device: &Device,
         observe: &mut dyn FnMut(Task, &Scene, Option<&Scene>),
         progress: &dyn Progress,
     ) -> Result<Self> {
         let (manifest, name) = (&run.manifest, run.dir.display().to_string());
-        let summaries = run.evaluate_on(corpus, options, device, observe, progress).map_err(|e| e.within(&name))?;
+        let summaries = run.evaluate_on(data, options, device, observe, progress).map_err(|e| e.within(&name))?;
         let mut settings = manifest.settings.flat();
         settings.insert("detector".into(), manifest.cache.header.detector.name.clone().into());
-        let mut digests = corpus.labels().digests();
+        let mut digests = data.labels().digests();
         Ok(Self {
             name,
             settings,

@@ -7,6 +7,7 @@ use super::compute_args::ComputeArgs;
 use super::output;
 use super::terminal::Terminal;
 use crate::error::Result;
+use crate::model::default_layers;
 use crate::text::{bytes, count, grouped};
 use crate::train::{TrainOptions, TrainReport, train};
 
@@ -22,8 +23,7 @@ pub(super) struct Args {
     /// The folder to make for the run
     #[arg(long, value_name = "DIR")]
     run: PathBuf,
-    /// A TOML file of settings, or a recipe: default, balanced, frequency, reldn or reldn_no_spt
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", help = format!("A TOML file of settings, or a recipe: {}", default_layers().recipe_names()))]
     config: Option<PathBuf>,
     /// Override one setting, such as batch_size=32 or optimizer.learning_rate=0.001
     #[arg(long, value_name = "KEY=VALUE")]

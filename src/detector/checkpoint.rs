@@ -10,11 +10,11 @@ use super::detr::Detr;
 use super::files::{Files, read_json};
 use super::linear::Target;
 use super::owlvit::OwlVit;
-use super::pipeline::{GRID_SIDE, Pipeline, Recipe};
+use super::pool::{GRID_SIDE, Pooling};
+use super::propose::{Proposer, Selection};
 use super::weights::Weights;
-use super::{Detector, Network, Preprocess, pool};
+use super::{Detector, Network, Preprocess};
 use crate::cache::{ClassLayer, Layout, Matrix, Origin};
-use crate::class_layer::Classifier;
 use crate::device::{Device, download, guard};
 use crate::error::{Result, bail};
 use crate::progress::Progress;
@@ -54,7 +54,10 @@ pub(super) trait Architecture: Send + Sync {
     /// Values in a token, and in a cell of the map.
     fn width(&self) -> usize;
 
-    fn recipe(&self, detections: usize) -> Recipe;
+    /// How it proposes so many boxes at most.
+    fn selection(&self, detections: usize) -> Selection;
+
+    fn pooling(&self) -> Pooling;
 
     /// What decides its features, beyond what all architectures have.
     fn settings(&self) -> Vec<(&'static str, Value)>;
@@ -68,7 +71,7 @@ pub(crate) struct Checkpoint {
     architecture: Box<dyn Architecture>,
     weights: Weights,
     preprocess: Preprocess,
-    recipe: Recipe,
+    selection: Selection,
     origin: Origin,
 }
 
@@ -97,24 +100,23 @@ impl Checkpoint {
         };
         preprocess.fit = preprocess.fit.resized(options.size)?;
         let weights = Weights::open(&files.require(&["model.safetensors"])?)?;
-        let recipe = architecture.recipe(detections);
+        let selection = architecture.selection(detections);
 
         // These are a cache's fingerprint: rewording one would orphan every cache and run.
-        let and_map = if recipe.with_map { ", then the map by area" } else { "" };
         let common = [
             ("weights", json!(weights.checksum())),
             ("size", json!(preprocess.fit.size())),
             ("preprocessing", json!(preprocess.to_string())),
             ("detections", json!(detections)),
-            ("nms", json!(recipe.selection.nms)),
-            ("ranking", json!(recipe.selection.ranking())),
-            ("pooling", json!(format!("tokens by softmax({} IoU){and_map}", pool::SHARPNESS))),
+            ("nms", json!(selection.nms)),
+            ("ranking", json!(selection.ranking())),
+            ("pooling", json!(architecture.pooling().describe())),
             ("grid", json!(GRID_SIDE)),
         ];
         let settings: BTreeMap<_, _> =
             common.into_iter().chain(architecture.settings()).map(|(key, value)| (key.to_owned(), value)).collect();
         let origin = Origin { name: name.into(), revision: files.revision(), architecture: model_type, settings };
-        Ok(Self { architecture, weights, preprocess, recipe, origin })
+        Ok(Self { architecture, weights, preprocess, selection, origin })
     }
 
     pub fn origin(&self) -> Origin {
@@ -128,7 +130,7 @@ impl Checkpoint {
 
     pub fn layout(&self) -> Layout {
         let token = self.architecture.width();
-        let width = if self.recipe.with_map { 2 * token } else { token };
+        let width = self.architecture.pooling().width(token);
         Layout { width, annotated: true, grid_side: GRID_SIDE, grid_width: token }
     }
 
@@ -142,19 +144,19 @@ impl Checkpoint {
         guard(|| self.architecture.class_layer(&self.weights, vocabulary, device.torch))
     }
 
-    pub fn load(&self, vocabulary: &Vocabulary, device: &Device) -> Result<Box<dyn Detector>> {
-        Ok(Box::new(self.pipeline(self.class_layer(vocabulary, device)?, Target::fastest(device))?))
+    /// With a class layer it proposes boxes under that one's labels. Without, it only gives features.
+    pub fn load(&self, class_layer: Option<&ClassLayer>, device: &Device) -> Result<Detector> {
+        self.load_for(class_layer, Target::fastest(device))
     }
 
-    pub(super) fn pipeline(&self, class_layer: ClassLayer, target: Target) -> Result<Pipeline> {
+    pub(super) fn load_for(&self, class_layer: Option<&ClassLayer>, target: Target) -> Result<Detector> {
         let _no_gradients = tch::no_grad_guard();
         guard(|| {
-            Ok(Pipeline {
+            Ok(Detector {
                 network: self.architecture.network(&self.weights, target)?,
-                classifier: Classifier::new(&class_layer, target.device),
-                class_layer,
+                proposer: class_layer.map(|layer| Proposer::new(layer, self.selection, target.device)),
+                pooling: self.architecture.pooling(),
                 preprocess: self.preprocess(),
-                recipe: self.recipe,
                 target,
             })
         })

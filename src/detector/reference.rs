@@ -5,8 +5,6 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::files::read_json;
-use super::linear::Target;
-use super::pipeline::Pipeline;
 use super::tests::{cpu, largest_difference, vocabulary};
 use super::{Checkpoint, Detector, Input, Options};
 use crate::device::download;
@@ -44,26 +42,27 @@ impl Reference {
         read_json(&in_project(&format!("tests/reference/{detector}.json"))).unwrap()
     }
 
-    /// The detector, and its input for the top left `part` of the picture.
-    fn prepare(&self, name: &str, options: &Options, part: [u32; 2]) -> (Pipeline, Input) {
+    /// The detector, its labels, and its input for the top left `part` of the picture.
+    fn prepare(&self, name: &str, options: &Options, part: [u32; 2]) -> (Detector, Vec<String>, Input) {
         let (device, checkpoint) = (cpu(), Checkpoint::find(name, self.revision.as_deref(), options, &()).unwrap());
         let class_layer = checkpoint.class_layer(&vocabulary(&self.prompts), &device).unwrap();
         let picture = image::open(in_project("tests/reference/picture.png")).unwrap();
         let input = checkpoint.preprocess().apply(&picture.crop_imm(0, 0, part[0], part[1]).to_rgb8()).unwrap();
-        (checkpoint.pipeline(class_layer, Target::fastest(&device)).unwrap(), input)
+        (checkpoint.load(Some(&class_layer), &device).unwrap(), class_layer.labels, input)
     }
 
     fn check_same_pixels(&self, name: &str) {
         assert!(!self.same_pixels.is_empty());
         for &Sample { width, height, every, ref boxes, ref logits } in &self.same_pixels {
-            let (detector, input) =
+            let (detector, _, input) =
                 self.prepare(name, &Options { size: Some(height), ..Options::default() }, [width, height]);
             assert_eq!(input.size, [width, height]);
             let found = detector.network.forward(&detector.preprocess.normalised(&[&input], detector.target)).unwrap();
             let error = |found: &tch::Tensor, expected: &[Vec<f32>]| {
                 largest_difference(&download(&found.slice(1, 0, None, every)), &expected.concat())
             };
-            let (boxes, logits) = (error(&found.boxes, boxes), error(&detector.logits(&found.tokens), logits));
+            let (boxes, logits) =
+                (error(&found.boxes, boxes), error(&detector.proposer.unwrap().logits(&found.tokens), logits));
             println!("{name} at {width}x{height}: boxes within {boxes:.1e}, logits within {logits:.1e}");
             assert!(boxes < 1e-3 && logits < 1e-2);
         }
@@ -72,9 +71,9 @@ impl Reference {
     /// Each confident detection of either side is one of the other's, with a score within `tolerance`.
     fn check_confident(&self, name: &str, options: &Options, tolerance: f32) {
         assert!(self.confident.len() >= 2);
-        let (detector, input) = self.prepare(name, options, [u32::MAX; 2]);
-        let detections = detector.detect(&[(&input, &[])]).unwrap().remove(0).detections;
-        let label = |label: u32| detector.class_layer.labels[label as usize].clone();
+        let (detector, labels, input) = self.prepare(name, options, [u32::MAX; 2]);
+        let detections = detector.detect(&[(&input, &[])], 1).unwrap().remove(0).detections;
+        let label = |label: u32| labels[label as usize].clone();
         let ours: Vec<_> = detections.iter().map(|found| (label(found.label), found.score, found.bbox)).collect();
         let sure: Vec<_> = ours.iter().filter(|(_, score, _)| *score > CONFIDENT + tolerance).cloned().collect();
         for (wanted, among) in [(&self.confident, &ours), (&sure, &self.confident)] {

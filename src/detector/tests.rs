@@ -14,8 +14,9 @@ use tempfile::TempDir;
 use self::tiny_detector::{write_detr, write_owlvit};
 use super::linear::Target;
 use super::*;
-use crate::device::{Compute, Device, DeviceChoice};
-use crate::scene::Vocabulary;
+use crate::cache::{ClassLayer, ImageFeatures};
+use crate::device::{Compute, Counter, Device, DeviceChoice};
+use crate::scene::{BBox, Vocabulary};
 
 type Write = fn(&Path, u64);
 const BOTH: [Write; 2] = [write_owlvit, write_detr];
@@ -43,9 +44,13 @@ fn find(folder: &TempDir, options: &Options) -> Result<Checkpoint> {
     Checkpoint::find(folder.path().to_str().unwrap(), None, options, &())
 }
 
-fn load(folder: &TempDir, options: &Options) -> Result<(Checkpoint, Box<dyn Detector>)> {
+fn class_layer(checkpoint: &Checkpoint) -> Result<ClassLayer> {
+    checkpoint.class_layer(&vocabulary(&["circle", "square"]), &cpu())
+}
+
+fn load(folder: &TempDir, options: &Options) -> Result<(Checkpoint, Detector)> {
     let checkpoint = find(folder, options)?;
-    let detector = checkpoint.load(&vocabulary(&["circle", "square"]), &cpu())?;
+    let detector = checkpoint.load(Some(&class_layer(&checkpoint)?), &cpu())?;
     Ok((checkpoint, detector))
 }
 
@@ -58,7 +63,7 @@ fn flag(width: u32, height: u32, red_first: bool) -> RgbImage {
 
 fn detect(folder: &TempDir, options: &Options, photo: &RgbImage, boxes: &[BBox]) -> ImageFeatures {
     let (checkpoint, detector) = load(folder, options).unwrap();
-    detector.detect(&[(&checkpoint.preprocess().apply(photo).unwrap(), boxes)]).unwrap().remove(0)
+    detector.detect(&[(&checkpoint.preprocess().apply(photo).unwrap(), boxes)], 1).unwrap().remove(0)
 }
 
 fn edit_config(folder: &TempDir, pointer: &str, value: Value) {
@@ -114,22 +119,53 @@ fn a_batch_may_mix_sizes() {
     let photos = [flag(90, 50, true), flag(40, 60, true), flag(1, 1, true), flag(90, 50, false)];
     let inputs = photos.map(|photo| checkpoint.preprocess().apply(&photo).unwrap());
     let batch: Vec<_> = inputs.iter().map(|input| (input, &[] as &[BBox])).collect();
-    let alone: Vec<_> = batch.iter().flat_map(|&photo| detector.detect(&[photo]).unwrap()).collect();
-    assert_eq!(detector.detect(&batch).unwrap(), alone);
+    let alone: Vec<_> = batch.iter().flat_map(|&photo| detector.detect(&[photo], 1).unwrap()).collect();
+    assert_eq!(detector.detect(&batch, 1).unwrap(), alone);
 }
 
-/// What a card runs, on the CPU.
+#[test]
+fn given_boxes_get_the_same_features_whether_or_not_any_are_proposed() {
+    for write in BOTH {
+        let (folder, photo, boxes) = (folder(write), flag(90, 50, true), [BBox::new(10.0, 10.0, 40.0, 40.0)]);
+        let checkpoint = find(&folder, &Options::default()).unwrap();
+        let input = checkpoint.preprocess().apply(&photo).unwrap();
+        let alone = checkpoint.load(None, &cpu()).unwrap().detect(&[(&input, &boxes), (&input, &[])], 1).unwrap();
+        let both = detect(&folder, &Options::default(), &photo, &boxes);
+        assert!(alone[0].detections.is_empty() && alone[1].annotated_features.is_empty());
+        assert!(largest_difference(&alone[0].annotated_features, &both.annotated_features) < 1e-5);
+        assert_eq!(alone[1].grid, both.grid);
+    }
+}
+
+#[test]
+fn the_host_waits_once_a_batch_and_a_larger_batch_takes_no_more_operations_to_pool() {
+    let (checkpoint, detector) = load(&folder(write_owlvit), &Options::default()).unwrap();
+    let input = checkpoint.preprocess().apply(&flag(90, 50, true)).unwrap();
+    let counts = |photos: usize, batch| {
+        let (_counter, before) = (Counter::start(), Counter::totals());
+        detector.detect(&vec![(&input, &[][..]); photos], batch).unwrap();
+        Counter::totals().since(before)
+    };
+    // The last batch's features take one wait more.
+    assert_eq!([counts(2, 2).read_backs, counts(8, 2).read_backs], [2, 5]);
+    // Each photo's pixels are copied and shaped.
+    assert_eq!(counts(8, 8).operations - counts(2, 2).operations, 2 * 6);
+}
+
+/// What a GPU runs, on the CPU.
 #[test]
 fn whole_batches_of_plain_operators_agree_in_single_and_half_precision() {
     let boxes = [BBox::new(10.0, 10.0, 40.0, 40.0), BBox::new(30.0, 5.0, 80.0, 45.0)];
     for write in BOTH {
-        let (checkpoint, detector) = load(&folder(write), &Options::default()).unwrap();
+        let folder = folder(write);
+        let (checkpoint, detector) = load(&folder, &Options::default()).unwrap();
         let inputs = [true, false].map(|red| checkpoint.preprocess().apply(&flag(90, 50, red)).unwrap());
         let batch = [(&inputs[0], &boxes[..1]), (&inputs[1], &boxes[..])];
         for (kind, tolerance) in [(Kind::Float, 1e-3), (Kind::Half, 0.05)] {
             let target = Target { kind, ..Target::plain(tch::Device::Cpu) };
-            let together = checkpoint.pipeline(detector.class_layer().clone(), target).unwrap().detect_alike(&batch);
-            for (a, b) in together.unwrap().iter().zip(detector.detect(&batch).unwrap()) {
+            let together =
+                checkpoint.load_for(Some(&class_layer(&checkpoint).unwrap()), target).unwrap().detect(&batch, 2);
+            for (a, b) in together.unwrap().iter().zip(detector.detect(&batch, 1).unwrap()) {
                 assert!(largest_difference(&a.annotated_features, &b.annotated_features) < tolerance);
                 assert!(largest_difference(&a.grid, &b.grid) < tolerance);
             }

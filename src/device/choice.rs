@@ -8,12 +8,12 @@ use crate::error::{Error, Result, bail};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DeviceChoice {
-    /// The card with the most free memory, or the CPU where no card works.
+    /// The GPU with the most free memory, or the CPU where no GPU works.
     #[default]
     Auto,
     /// The CPU.
     Cpu,
-    /// This card, or with `None` the one with the most free memory. It is an error if there is none.
+    /// This GPU, or with `None` the one with the most free memory. It is an error if there is none.
     Cuda(Option<usize>),
 }
 
@@ -39,7 +39,7 @@ impl FromStr for DeviceChoice {
 pub struct Compute {
     /// Where tensors run.
     pub device: DeviceChoice,
-    /// The most bytes of tensors on the device. `None` is what a card has free less a margin, and no limit on the CPU.
+    /// The most bytes of tensors on the device. `None` is what a GPU has free less a margin, and no limit on the CPU.
     /// libtorch's allocators belong to the process, so the cap covers its other tensors too.
     pub memory: Option<u64>,
 }

@@ -6,7 +6,6 @@
 
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Once;
 
 use crate::error::{Error, ErrorKind, Result};
 
@@ -19,30 +18,36 @@ fn libtorch_message(panic: &str) -> Option<&str> {
     panic.split_once("Torch(\"").map(|(_, message)| message.trim_end_matches("\")"))
 }
 
+/// Keeps the panic hook from reporting the panics that [`guard`] turns into errors.
+pub(super) fn quieten_panics() {
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        if DEPTH.get() == 0 || info.payload_as_str().and_then(libtorch_message).is_none() {
+            report(info);
+        }
+    }));
+}
+
+/// Unwinds to the nearest [`guard`], as tch's plain methods do.
+pub(super) fn raise<T>(error: Error) -> T {
+    panic::resume_unwind(Box::new(error))
+}
+
 /// Runs tensor code. A refused allocation comes back as [`ErrorKind::OutOfMemory`], with its tensors freed.
 pub(crate) fn guard<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    static QUIETEN: Once = Once::new();
-    QUIETEN.call_once(|| {
-        let report = panic::take_hook();
-        panic::set_hook(Box::new(move |info| {
-            if DEPTH.get() == 0 || info.payload_as_str().and_then(libtorch_message).is_none() {
-                report(info);
-            }
-        }));
-    });
     DEPTH.set(DEPTH.get() + 1);
     let outcome = panic::catch_unwind(AssertUnwindSafe(work));
     DEPTH.set(DEPTH.get() - 1);
     outcome.unwrap_or_else(|payload| match payload.downcast_ref::<String>().and_then(|text| libtorch_message(text)) {
         Some(message) => Err(from_libtorch(&message.replace("\\n", "\n"))),
-        None => panic::resume_unwind(payload),
+        None => Err(*payload.downcast::<Error>().unwrap_or_else(|bug| panic::resume_unwind(bug))),
     })
 }
 
 /// An exception's first line, without the C++ stack below it.
 pub(super) fn from_libtorch(message: &str) -> Error {
     let line = message.lines().next().unwrap_or_default();
-    if line.contains("out of memory") || line.contains("ALLOC_FAILED") {
+    if line.contains("out of memory") || line.contains("ALLOC_FAILED") || line.contains("can't allocate memory") {
         Error::of(ErrorKind::OutOfMemory, line.split(". GPU ").next().unwrap_or(line))
     } else {
         Error::new(line).within("libtorch")

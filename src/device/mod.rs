@@ -1,19 +1,29 @@
 //! Choosing a device, counting its memory, and holding it to a budget.
 
 mod bridge;
-mod cards;
 mod choice;
+mod counters;
+mod gpus;
 mod guard;
+mod meter;
+mod process;
+mod staging;
 mod transfer;
+mod workers;
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
-pub(crate) use bridge::{Argument, Autocast, adamw, call, set_grad, sgd, torch_version};
-pub(crate) use cards::{Card, cards};
+pub(crate) use bridge::{Argument, Autocast, adamw, backward, call, embedding, linear, set_grad, sgd, torch_version};
 pub use choice::{Compute, DeviceChoice};
+pub(crate) use counters::{Counter, Counts};
+pub(crate) use gpus::{Gpu, gpus};
 pub(crate) use guard::guard;
+use meter::Meter;
+pub use process::set_up_process;
+pub(crate) use staging::{Column, Columns, Packed, Staging, StoredColumn, StoredTensor};
 use tch::{Kind, Tensor};
 pub(crate) use transfer::{download, fill, upload};
+pub(crate) use workers::{OperatorThreads, in_turn};
 
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::progress::Progress;
@@ -21,39 +31,47 @@ use crate::text::bytes;
 
 const MIB: u64 = 1 << 20;
 
-/// Left free on a card for what is not a tensor: the CUDA context and the kernels that it loads.
-const CARD_MARGIN: u64 = 640 * MIB;
+/// Left free on a GPU for what is not a tensor: the CUDA context and the kernels that it loads.
+const GPU_MARGIN: u64 = 640 * MIB;
 
-/// What a card needs beyond the same work's CPU tensors: cuBLAS's workspaces, and the allocator's rounding.
-const CARD_EXTRA: u64 = 96 * MIB;
+/// What a GPU needs beyond the same work's CPU tensors: cuBLAS's workspaces, and the allocator's rounding.
+const GPU_EXTRA: u64 = 96 * MIB;
 
-/// The first card that the process opened, and its budget, which libtorch lets nothing change.
-static CARD_IN_USE: OnceLock<(Card, u64)> = OnceLock::new();
+const NOT_ENFORCED: &str = "libtorch does not enforce the budget, which must be set before a process first uses CUDA";
 
-/// An open device. Its budget is in force until it is dropped.
+/// The first GPU that the process opened, and its budget, which libtorch lets nothing change.
+static GPU_IN_USE: OnceLock<(Gpu, u64)> = OnceLock::new();
+
+/// An open device. Its budget is in force until its last copy is dropped.
+#[derive(Clone)]
 pub(crate) struct Device {
     pub torch: tch::Device,
     pub budget: Option<u64>,
-    card: Option<Card>,
+    gpu: Option<Gpu>,
+    /// On the CPU, if there is a budget or the peak is wanted.
+    meter: Option<Arc<Meter>>,
 }
 
 impl Device {
-    /// Says what it chose, and what else is on the card, before it allocates.
+    /// Says what it chose, and what else is on the GPU, before it allocates.
     pub fn open(compute: Compute, progress: &dyn Progress) -> Result<Self> {
-        // A second look at the cards would take this process's own memory for another's.
-        if let Some((card, budget)) = CARD_IN_USE.get()
-            && [DeviceChoice::Auto, DeviceChoice::Cuda(None), DeviceChoice::Cuda(Some(card.index))]
+        // A second look at the GPUs would take this process's own memory for another's.
+        if let Some((gpu, budget)) = GPU_IN_USE.get()
+            && [DeviceChoice::Auto, DeviceChoice::Cuda(None), DeviceChoice::Cuda(Some(gpu.index))]
                 .contains(&compute.device)
         {
-            progress.note(&format!("device: cuda:{}, {}, memory budget {}", card.index, card.name, bytes(*budget)));
-            return Self::on_card(card.clone(), *budget);
+            progress.note(&format!("device: cuda:{}, {}, memory budget {}", gpu.index, gpu.name, bytes(*budget)));
+            if compute.memory.is_some_and(|asked| asked < *budget) {
+                progress.warn(NOT_ENFORCED);
+            }
+            return Ok(Self::on_gpu(gpu.clone(), compute.memory.map_or(*budget, |asked| asked.min(*budget))));
         }
         match compute.device {
             DeviceChoice::Cpu => Self::open_cpu(compute.memory, progress),
-            DeviceChoice::Cuda(index) => Self::open_card(pick(cards()?, index)?, compute.memory, progress),
-            DeviceChoice::Auto => match cards().and_then(|cards| pick(cards, None)) {
+            DeviceChoice::Cuda(index) => Self::open_gpu(pick(gpus()?, index)?, compute.memory, progress),
+            DeviceChoice::Auto => match gpus().and_then(|gpus| pick(gpus, None)) {
                 Err(_) => Self::open_cpu(compute.memory, progress),
-                Ok(card) => Self::open_card(card, compute.memory, progress).or_else(|error| {
+                Ok(gpu) => Self::open_gpu(gpu, compute.memory, progress).or_else(|error| {
                     progress.warn(&format!("not using CUDA: {error} (see `relcache doctor`)"));
                     Self::open_cpu(compute.memory, progress)
                 }),
@@ -65,76 +83,93 @@ impl Device {
         let limit = budget.map_or("no memory limit".into(), |budget| format!("memory budget {}", bytes(budget)));
         progress
             .note(&format!("device: cpu, {}, {limit}", crate::text::count(tch::get_num_threads() as usize, "thread")));
-        bridge::cap_cpu(budget);
-        bridge::reset_peak(tch::Device::Cpu)?;
-        Ok(Self { torch: tch::Device::Cpu, budget, card: None })
+        Ok(Self { torch: tch::Device::Cpu, budget, gpu: None, meter: budget.map(|_| Arc::new(Meter::new(budget))) })
     }
 
-    fn open_card(card: Card, asked: Option<u64>, progress: &dyn Progress) -> Result<Self> {
-        progress.note(&format!("device: cuda:{}, {}", card.index, card.describe()));
-        let budget = card_budget(&card, asked)?;
+    fn open_gpu(gpu: Gpu, asked: Option<u64>, progress: &dyn Progress) -> Result<Self> {
+        progress.note(&format!("device: cuda:{}, {}", gpu.index, gpu.describe()));
+        let budget = gpu_budget(&gpu, asked)?;
         match asked {
             Some(asked) if asked > budget => progress.warn(&format!(
-                "the card cannot give the {} of --memory; the memory budget is {}",
+                "the GPU cannot give the {} of --memory; the memory budget is {}",
                 bytes(asked),
                 bytes(budget)
             )),
             _ => progress.note(&format!("memory budget {}", bytes(budget))),
         }
-        bridge::cap_cuda(budget as f64 / card.total_bytes as f64)?;
-        try_card(&card)?;
-        let torch = tch::Device::Cuda(card.index);
-        if guard(|| Ok(Tensor::empty([(budget + 64 * MIB) as i64], (Kind::Uint8, torch)))).is_ok() {
-            progress.warn("libtorch does not enforce the budget, which must be set before a process first uses CUDA");
+        // The cap is the whole process's, so a library sets none that it was not asked for.
+        let capped = asked.is_some() || process::is_owned();
+        if capped {
+            bridge::cap_cuda(budget as f64 / gpu.total_bytes as f64)?;
         }
-        CARD_IN_USE.get_or_init(|| (card.clone(), budget));
-        Self::on_card(card, budget)
+        try_gpu(&gpu)?;
+        let torch = tch::Device::Cuda(gpu.index);
+        let beyond = || Tensor::f_empty([(budget + 64 * MIB) as i64], (Kind::Uint8, torch));
+        if capped && beyond().is_ok() {
+            progress.warn(NOT_ENFORCED);
+        }
+        GPU_IN_USE.get_or_init(|| (gpu.clone(), budget));
+        Ok(Self::on_gpu(gpu, budget))
     }
 
-    fn on_card(card: Card, budget: u64) -> Result<Self> {
-        let torch = tch::Device::Cuda(card.index);
-        bridge::cap_cpu(None);
-        bridge::reset_peak(torch)?;
-        Ok(Self { torch, budget: Some(budget), card: Some(card) })
+    fn on_gpu(gpu: Gpu, budget: u64) -> Self {
+        Self { torch: tch::Device::Cuda(gpu.index), budget: Some(budget), gpu: Some(gpu), meter: None }
     }
 
-    /// `cpu`, or the card's name.
+    /// The same device, with its [`Device::peak`] counted from now on.
+    pub fn measured(mut self) -> Result<Self> {
+        if self.gpu.is_none() {
+            self.meter.get_or_insert_with(|| Arc::new(Meter::new(None)));
+        }
+        bridge::reset_peak(self.torch)?;
+        Ok(self)
+    }
+
+    /// `cpu`, or the GPU's name.
     pub fn name(&self) -> &str {
-        self.card.as_ref().map_or("cpu", |card| &card.name)
+        self.gpu.as_ref().map_or("cpu", |gpu| &gpu.name)
+    }
+
+    /// The threads that tensor work may be spread over: 1 for a GPU, which one thread keeps busy.
+    pub fn threads(&self) -> usize {
+        if self.gpu.is_some() { 1 } else { tch::get_num_threads() as usize }
     }
 
     /// Whether half precision is faster than f32: tensor cores came with sm_70, but for the GTX 16 and T series.
     pub fn fast_in_half(&self) -> bool {
         const WITHOUT: [&str; 7] = ["GTX 16", " MX", " T400", " T500", " T600", " T1000", " T2000"];
-        self.card.as_ref().is_some_and(|card| card.capability[0] >= 7 && !WITHOUT.iter().any(|n| card.name.contains(n)))
+        self.gpu.as_ref().is_some_and(|gpu| gpu.capability[0] >= 7 && !WITHOUT.iter().any(|n| gpu.name.contains(n)))
     }
 
     /// Whether there are bfloat16 kernels: on the CPU, and from sm_80 on.
     pub fn has_bf16(&self) -> bool {
-        self.card.as_ref().is_none_or(|card| card.capability[0] >= 8)
+        self.gpu.as_ref().is_none_or(|gpu| gpu.capability[0] >= 8)
     }
 
-    /// The most bytes of tensors that it has held since it was opened.
+    /// The most bytes of tensors that it has held since it was [`Device::measured`].
     pub fn peak(&self) -> Result<u64> {
         bridge::peak(self.torch)
     }
 
-    /// The card's free memory and holders at this moment, to add to a message; nothing on the CPU.
+    /// The GPU's free memory and holders at this moment, to add to a message; nothing on the CPU.
     pub fn occupancy(&self) -> String {
-        let now = self.card.as_ref().and_then(|card| pick(cards().ok()?, Some(card.index)).ok());
-        now.map(|card| format!(" ({})", card.describe())).unwrap_or_default()
+        let now = self.gpu.as_ref().and_then(|gpu| pick(gpus().ok()?, Some(gpu.index)).ok());
+        now.map(|gpu| format!(" ({})", gpu.describe())).unwrap_or_default()
     }
 
     /// The error for a budget that cannot hold `what`, with the least that would do. That is measured by running
-    /// `smallest`, the same work in its smallest pieces, on the CPU with no cap. Free the failed attempt first.
+    /// `smallest`, the same work in its smallest micro-batches, on the CPU with no cap. Free the failed attempt first.
     pub fn too_small(&self, what: &str, smallest: impl FnOnce(&Device) -> Result<()>) -> Error {
         let measure = || {
-            let host = Self::open_cpu(None, &())?;
+            let host = Self::open_cpu(None, &())?.measured()?;
             guard(|| smallest(&host))?;
             host.peak()
         };
-        let least = measure().map(|peak| (peak + if self.card.is_some() { CARD_EXTRA } else { 0 }).div_ceil(MIB));
-        bridge::cap_cpu(self.budget.filter(|_| self.card.is_none()));
+        let peak = match &self.meter {
+            Some(meter) => meter.lifted(measure),
+            None => measure(),
+        };
+        let least = peak.map(|peak| (peak + if self.gpu.is_some() { GPU_EXTRA } else { 0 }).div_ceil(MIB));
         let budget = self.budget.map_or("this machine's memory".into(), |b| format!("a memory budget of {}", bytes(b)));
         let error = Error::of(ErrorKind::OutOfMemory, format!("{budget} is too small for {what}{}", self.occupancy()));
         match least {
@@ -145,30 +180,24 @@ impl Device {
     }
 }
 
-impl Drop for Device {
-    fn drop(&mut self) {
-        bridge::cap_cpu(None);
-    }
-}
-
-fn pick(cards: Vec<Card>, index: Option<usize>) -> Result<Card> {
-    let visible = crate::text::count(cards.len(), "card");
-    let wanted = cards.into_iter().filter(|card| index.is_none_or(|index| index == card.index));
-    wanted.min_by_key(|card| std::cmp::Reverse(card.free_bytes)).ok_or_else(|| {
+fn pick(gpus: Vec<Gpu>, index: Option<usize>) -> Result<Gpu> {
+    let visible = crate::text::count(gpus.len(), "GPU");
+    let wanted = gpus.into_iter().filter(|gpu| index.is_none_or(|index| index == gpu.index));
+    wanted.min_by_key(|gpu| std::cmp::Reverse(gpu.free_bytes)).ok_or_else(|| {
         Error::new(format!("there is no cuda:{}: the driver shows {visible}", index.unwrap_or(0)))
             .with_help("`relcache doctor` lists the devices")
     })
 }
 
-fn card_budget(card: &Card, asked: Option<u64>) -> Result<u64> {
-    match card.free_bytes.unwrap_or(card.total_bytes).checked_sub(CARD_MARGIN) {
+fn gpu_budget(gpu: &Gpu, asked: Option<u64>) -> Result<u64> {
+    match gpu.free_bytes.unwrap_or(gpu.total_bytes).checked_sub(GPU_MARGIN) {
         Some(room) => Ok(asked.map_or(room, |asked| asked.min(room))),
-        None => bail!("cuda:{} is full: {}", card.index, card.describe(); "stop what holds it, or use --device cpu"),
+        None => bail!("cuda:{} is full: {}", gpu.index, gpu.describe(); "stop what holds it, or use --device cpu"),
     }
 }
 
-/// Runs one kernel on the card, or says why this build of libtorch cannot.
-pub(crate) fn try_card(card: &Card) -> Result<()> {
+/// Runs one kernel on the GPU, or says why this build of libtorch cannot.
+pub(crate) fn try_gpu(gpu: &Gpu) -> Result<()> {
     const OLDER_BUILD: &str = "rebuild against the CUDA 12.6 build of libtorch: `make setup CUDA=cu126`";
     if !tch::utils::has_cudart() {
         bail!("this libtorch is a CPU-only build"; "rebuild against a CUDA build of libtorch: see docs/install.md");
@@ -176,11 +205,11 @@ pub(crate) fn try_card(card: &Card) -> Result<()> {
     if !tch::Cuda::is_available() {
         bail!("the NVIDIA driver is too old for this libtorch's CUDA"; "update the driver, or {OLDER_BUILD}");
     }
-    let sum = guard(|| Ok(Tensor::ones([2], (Kind::Float, tch::Device::Cuda(card.index))).sum(None).double_value(&[])));
+    let sum = guard(|| Ok(Tensor::ones([2], (Kind::Float, tch::Device::Cuda(gpu.index))).sum(None).double_value(&[])));
     match sum {
         Err(error) if error.to_string().contains("no kernel image") => {
-            let [major, minor] = card.capability;
-            bail!("this libtorch has no kernels for the {} (sm_{major}{minor})", card.name; "{OLDER_BUILD}")
+            let [major, minor] = gpu.capability;
+            bail!("this libtorch has no kernels for the {} (sm_{major}{minor})", gpu.name; "{OLDER_BUILD}")
         }
         // A budget below the allocator's smallest block: the work that follows says how much it needs.
         Err(error) if error.to_string().contains("Tried to allocate") => Ok(()),
@@ -190,11 +219,11 @@ pub(crate) fn try_card(card: &Card) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use super::cards::Holder;
+    use super::gpus::Holder;
     use super::*;
 
-    fn card(index: usize, free_mib: u64) -> Card {
-        Card {
+    fn gpu(index: usize, free_mib: u64) -> Gpu {
+        Gpu {
             index,
             name: "Quadro P620".into(),
             capability: [6, 1],
@@ -206,24 +235,24 @@ mod tests {
 
     #[test]
     fn the_budget_is_what_is_free_less_a_margin() {
-        assert_eq!(card_budget(&card(0, 1800), None).unwrap(), 1160 * MIB);
-        assert_eq!(card_budget(&card(0, 1800), Some(256 * MIB)).unwrap(), 256 * MIB);
-        assert_eq!(card_budget(&card(0, 1800), Some(4096 * MIB)).unwrap(), 1160 * MIB);
+        assert_eq!(gpu_budget(&gpu(0, 1800), None).unwrap(), 1160 * MIB);
+        assert_eq!(gpu_budget(&gpu(0, 1800), Some(256 * MIB)).unwrap(), 256 * MIB);
+        assert_eq!(gpu_budget(&gpu(0, 1800), Some(4096 * MIB)).unwrap(), 1160 * MIB);
     }
 
     #[test]
-    fn a_full_card_names_its_holders() {
+    fn a_full_gpu_names_its_holders() {
         assert_eq!(
-            card_budget(&card(0, 512), None).unwrap_err().to_string(),
+            gpu_budget(&gpu(0, 512), None).unwrap_err().to_string(),
             "cuda:0 is full: Quadro P620, 512.0 MiB of 2.0 GiB free; held by python (pid 812, 1.5 GiB)"
         );
     }
 
     #[test]
-    fn the_emptiest_card_is_picked_unless_one_is_named() {
-        let cards = || vec![card(0, 700), card(1, 1900), card(2, 1900)];
-        assert_eq!(pick(cards(), None).unwrap().index, 1);
-        assert_eq!(pick(cards(), Some(0)).unwrap().index, 0);
-        assert_eq!(pick(cards(), Some(3)).unwrap_err().to_string(), "there is no cuda:3: the driver shows 3 cards");
+    fn the_emptiest_gpu_is_picked_unless_one_is_named() {
+        let gpus = || vec![gpu(0, 700), gpu(1, 1900), gpu(2, 1900)];
+        assert_eq!(pick(gpus(), None).unwrap().index, 1);
+        assert_eq!(pick(gpus(), Some(0)).unwrap().index, 0);
+        assert_eq!(pick(gpus(), Some(3)).unwrap_err().to_string(), "there is no cuda:3: the driver shows 3 GPUs");
     }
 }

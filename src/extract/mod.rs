@@ -4,12 +4,12 @@ mod pipeline;
 mod plan;
 
 use std::path::Path;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use serde::Serialize;
 
-use crate::cache::{ClassLayer, Entry, Header, Layout, Origin, Outcome, Part, Source, Storage, Writer};
+use crate::cache::{ClassLayer, Entry, Header, Layout, Origin, Outcome, Part, Skipped, Source, Storage, Writer};
 use crate::dataset::Dataset;
 use crate::detector::{self, Checkpoint};
 use crate::device::{Device, guard};
@@ -19,7 +19,6 @@ use crate::store::checksum;
 use crate::text::count;
 pub(crate) use pipeline::{Runner, stream};
 use plan::Plan;
-pub(crate) use plan::skip;
 
 /// The `--detector` that caches boxes alone.
 pub(crate) const NO_DETECTOR: &str = "none";
@@ -59,9 +58,9 @@ pub(crate) fn extract(
     device: &Device,
     progress: &dyn Progress,
 ) -> Result<Report> {
-    let started = Instant::now();
+    let (started, device) = (Instant::now(), &device.clone().measured()?);
     let checkpoint = (options.detector != NO_DETECTOR)
-        .then(|| Checkpoint::find(&options.detector, None, &options.detector_options, progress))
+        .then(|| Checkpoint::find(&options.detector, None, &options.detector_options, progress).map(Arc::new))
         .transpose()?;
     let photos = match &checkpoint {
         Some(_) => dataset.find_photos(progress)?,
@@ -69,7 +68,7 @@ pub(crate) fn extract(
     };
     let (origin, layout) =
         checkpoint.as_ref().map_or((Origin::none(), Layout::default()), |c| (c.origin(), c.layout()));
-    let prompted = checkpoint.as_ref().is_some_and(Checkpoint::is_prompted);
+    let prompted = checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.is_prompted());
     let prompts = prompted.then(|| (&dataset.vocabulary.classes, dataset.vocabulary.class_prompts()));
     let prompts = checksum(serde_json::json!(prompts).to_string().as_bytes());
     let header = Header::new(origin, layout, options.storage, dataset.exif);
@@ -117,7 +116,7 @@ pub(crate) fn extract(
 /// Runs the plan's images through the detector, which is loaded only if there are any.
 #[expect(clippy::too_many_arguments)]
 fn detect(
-    checkpoint: &Checkpoint,
+    checkpoint: &Arc<Checkpoint>,
     writer: &Writer,
     dataset: &Dataset,
     photos: &[Option<std::path::PathBuf>],
@@ -132,7 +131,7 @@ fn detect(
             .map_or_else(|| guard(|| checkpoint.class_layer(&dataset.vocabulary, device)), Ok);
     }
     let jobs: Vec<_> = plan.todo.iter().filter_map(|&i| Some((photos[i].as_deref()?, &dataset.scenes[i]))).collect();
-    let runner = Runner::load(checkpoint, &dataset.vocabulary, device)?;
+    let mut runner = Runner::load(checkpoint.clone(), &dataset.vocabulary, device)?;
     let class_layer = runner.class_layer().clone();
     let mut shards = writer.shards(&class_layer.labels, shard_images)?;
     progress.begin("extracting", plan.todo.len() as u64, "photos");
@@ -141,10 +140,10 @@ fn detect(
         // Whatever stops the work, the images that are done are worth keeping.
         let writing =
             scope.spawn(move || entries.into_iter().try_for_each(|entry| shards.push(entry)).and(shards.flush()));
-        let detected = stream(runner, &jobs, dataset.exif, progress, move |scene, entry| match entry {
+        let detected = stream(&mut runner, &jobs, dataset.exif, progress, move |scene, entry| match entry {
             Ok(entry) => sender.send(entry).map_err(Error::new),
             Err(error) => {
-                plan.skipped.push(skip(scene, error, progress));
+                plan.skipped.push(Skipped::warn(scene, error, progress));
                 Ok(())
             }
         });
@@ -178,7 +177,7 @@ fn store_boxes(
     let mut shards = writer.shards(&[], shard_images)?;
     for scene in images.iter().map(|&i| &dataset.scenes[i]) {
         let Some(size) = scene.size else {
-            plan.skipped.push(skip(scene, "neither the annotations nor a photo give its size", progress));
+            plan.skipped.push(Skipped::warn(scene, "neither the annotations nor a photo give its size", progress));
             continue;
         };
         let (photo, annotated) = (format!("{}x{}", size[0], size[1]), scene.boxes());

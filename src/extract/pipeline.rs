@@ -1,12 +1,12 @@
 //! Running the detector, with photos decoded ahead of it.
 
 use std::path::Path;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use rayon::prelude::*;
 
 use crate::cache::{ClassLayer, Entry, ImageFeatures};
-use crate::detector::{Checkpoint, Detector, Input, Preprocess};
+use crate::detector::{Checkpoint, Detector, Input, Job, Preprocess};
 use crate::device::{Device, guard};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::photo;
@@ -14,15 +14,22 @@ use crate::progress::Progress;
 use crate::scene::{BBox, Exif, Scene, Vocabulary};
 use crate::store::checksum;
 
-/// Photos in a batch on a card, until memory says fewer. A CPU is kept busy by one.
-const CARD_BATCH: usize = 32;
+/// Photos in a batch on a GPU, until memory says fewer. One photo fills a CPU's cores, and alone it is rounded the
+/// same way whatever its neighbours are.
+const GPU_BATCH: usize = 32;
+
+/// Batches that a GPU is handed together, so that the host's work on one overlaps the next.
+const GPU_BATCHES: usize = 4;
+
+const ONE_PHOTO: &str = "the detector and one photo";
 
 /// A loaded detector that sizes its batches to the memory budget.
-pub(crate) struct Runner<'a> {
-    checkpoint: &'a Checkpoint,
-    vocabulary: &'a Vocabulary,
-    device: &'a Device,
-    detector: Box<dyn Detector>,
+pub(crate) struct Runner {
+    checkpoint: Arc<Checkpoint>,
+    class_layer: ClassLayer,
+    device: Device,
+    /// `None` after it has been unloaded to find out how much memory it needs.
+    detector: Option<Detector>,
     batch: usize,
 }
 
@@ -33,53 +40,54 @@ struct Decoded {
     input: Input,
 }
 
-impl<'a> Runner<'a> {
-    pub fn load(checkpoint: &'a Checkpoint, vocabulary: &'a Vocabulary, device: &'a Device) -> Result<Self> {
-        match guard(|| checkpoint.load(vocabulary, device)) {
-            Ok(detector) => {
-                let batch = if device.torch.is_cuda() { CARD_BATCH } else { 1 };
-                Ok(Self { checkpoint, vocabulary, device, detector, batch })
-            }
-            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-                Err(too_small(checkpoint, vocabulary, device, None))
-            }
-            Err(error) => Err(error),
-        }
+impl Runner {
+    pub fn load(checkpoint: Arc<Checkpoint>, vocabulary: &Vocabulary, device: &Device) -> Result<Self> {
+        let load = |device: &Device| {
+            let class_layer = checkpoint.class_layer(vocabulary, device)?;
+            Ok((checkpoint.load(Some(&class_layer), device)?, class_layer))
+        };
+        let (detector, class_layer) = load(device).map_err(|error: Error| match error.kind() {
+            ErrorKind::OutOfMemory => device.too_small(ONE_PHOTO, |host| {
+                // A long photo costs some detectors most.
+                let blank = checkpoint.preprocess().apply(&image::RgbImage::new(1333, 800))?;
+                load(host)?.0.detect(&[(&blank, &[BBox::new(0.0, 0.0, 100.0, 100.0); 64])], 1).map(drop)
+            }),
+            _ => error,
+        })?;
+        let batch = if device.torch.is_cuda() { GPU_BATCH } else { 1 };
+        Ok(Self { checkpoint, class_layer, device: device.clone(), detector: Some(detector), batch })
     }
 
+    /// Its labels number the detections.
     pub fn class_layer(&self) -> &ClassLayer {
-        self.detector.class_layer()
+        &self.class_layer
     }
 
-    fn detect(&mut self, photos: &[(&Input, &[BBox])], progress: &dyn Progress) -> Result<Vec<ImageFeatures>> {
-        let mut done = Vec::with_capacity(photos.len());
-        while done.len() < photos.len() {
-            let batch = &photos[done.len()..photos.len().min(done.len() + self.batch)];
-            match guard(|| self.detector.detect(batch)) {
-                Ok(features) => done.extend(features),
-                Err(error) if error.kind() == ErrorKind::OutOfMemory && batch.len() > 1 => {
-                    self.batch = batch.len() / 2;
+    fn detect(&mut self, photos: &[Job], progress: &dyn Progress) -> Result<Vec<ImageFeatures>> {
+        let load = |device: &Device| self.checkpoint.load(Some(&self.class_layer), device);
+        let detector = self.detector.take().map_or_else(|| load(&self.device), Ok)?;
+        let outcome = loop {
+            match guard(|| detector.detect(photos, self.batch)) {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory && self.batch.min(photos.len()) > 1 => {
+                    self.batch = self.batch.min(photos.len()) / 2;
                     progress.note(&format!("memory allows batches of {} at most", self.batch));
                 }
-                Err(error) => return Err(error),
+                // Overlapping holds a second photo's tokens, which the tightest budget has no room for.
+                Err(error) if error.kind() == ErrorKind::OutOfMemory && photos.len() > 1 => {
+                    let alone = photos.chunks(1).map(|photo| guard(|| detector.detect(photo, 1)));
+                    break alone.collect::<Result<Vec<_>>>().map(|each| each.concat());
+                }
+                outcome => break outcome,
             }
+        };
+        if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory) {
+            drop(detector);
+            let fullest = Vec::from_iter(photos.iter().copied().max_by_key(|(_, boxes)| boxes.len()));
+            return Err(self.device.too_small(ONE_PHOTO, |host| load(host)?.detect(&fullest, 1).map(drop)));
         }
-        Ok(done)
+        self.detector = Some(detector);
+        outcome
     }
-}
-
-/// `photo` is the one that did not fit. Without it, a long blank one stands in, since those cost some detectors most.
-fn too_small(
-    checkpoint: &Checkpoint,
-    vocabulary: &Vocabulary,
-    device: &Device,
-    photo: Option<(&Input, &[BBox])>,
-) -> Error {
-    device.too_small("the detector and one photo", |host| {
-        let blank = checkpoint.preprocess().apply(&image::RgbImage::new(1333, 800))?;
-        let boxes = [BBox::new(0.0, 0.0, 100.0, 100.0); 64];
-        checkpoint.load(vocabulary, host)?.detect(&[photo.unwrap_or((&blank, &boxes))]).map(drop)
-    })
 }
 
 fn decode(path: &Path, scene: &Scene, exif: Exif, preprocess: &Preprocess) -> Result<Decoded> {
@@ -93,7 +101,7 @@ fn decode(path: &Path, scene: &Scene, exif: Exif, preprocess: &Preprocess) -> Re
 /// Runs each photo, with its scene's boxes, through the detector. `sink` gets the results in order; a photo that cannot
 /// be read gives it an error in place of an entry. An error from `sink` ends the work.
 pub(crate) fn stream(
-    mut runner: Runner,
+    runner: &mut Runner,
     jobs: &[(&Path, &Scene)],
     exif: Exif,
     progress: &dyn Progress,
@@ -101,9 +109,10 @@ pub(crate) fn stream(
 ) -> Result<()> {
     let preprocess = runner.checkpoint.preprocess();
     // Enough at once to keep every core decoding, however small a batch is.
-    let group = rayon::current_num_threads().next_multiple_of(runner.batch);
+    let batches = if runner.device.torch.is_cuda() { GPU_BATCHES } else { 1 };
+    let group = rayon::current_num_threads().next_multiple_of(batches * runner.batch);
     std::thread::scope(|scope| {
-        let (sender, groups) = mpsc::sync_channel::<Vec<(&Scene, Result<Decoded>)>>(2);
+        let (sender, groups) = mpsc::sync_channel::<Vec<(&Scene, Result<Decoded>)>>(1);
         scope.spawn(move || {
             jobs.chunks(group).try_for_each(|jobs| {
                 let decoded = jobs.par_iter().map(|&(path, scene)| (scene, decode(path, scene, exif, &preprocess)));
@@ -118,19 +127,7 @@ pub(crate) fn stream(
             }
             let readable = group.iter().filter_map(|(_, decoded)| decoded.as_ref().ok());
             let photos: Vec<_> = readable.map(|decoded| (&decoded.input, decoded.annotated.as_slice())).collect();
-            let mut features = match runner.detect(&photos, progress) {
-                Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-                    let Runner { checkpoint, vocabulary, device, detector, .. } = runner;
-                    drop(detector);
-                    return Err(too_small(
-                        checkpoint,
-                        vocabulary,
-                        device,
-                        photos.into_iter().max_by_key(|photo| photo.1.len()),
-                    ));
-                }
-                other => other?.into_iter(),
-            };
+            let mut features = runner.detect(&photos, progress)?.into_iter();
             for (scene, decoded) in group {
                 let entry = decoded.map(|Decoded { photo, size, annotated, .. }| {
                     let features = features.next().expect("the detector gives one result a photo");

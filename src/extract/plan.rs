@@ -1,6 +1,5 @@
 //! Which images the cache already holds, and which need the detector.
 
-use std::fmt::Display;
 use std::path::PathBuf;
 
 use rayon::prelude::*;
@@ -8,7 +7,6 @@ use rayon::prelude::*;
 use crate::cache::{Skipped, Writer};
 use crate::dataset::Dataset;
 use crate::progress::Progress;
-use crate::scene::Scene;
 use crate::store::checksum;
 
 #[derive(Default)]
@@ -46,7 +44,7 @@ impl Plan {
         for (&i, state) in images.iter().zip(states) {
             match state {
                 _ if photos[i].is_none() => {
-                    plan.skipped.push(skip(&dataset.scenes[i], "its photo was not found", progress))
+                    plan.skipped.push(Skipped::warn(&dataset.scenes[i], "its photo was not found", progress))
                 }
                 Some(same_prompts) if same_prompts || !redetect => {
                     plan.reused += 1;
@@ -57,9 +55,4 @@ impl Plan {
         }
         plan
     }
-}
-
-pub(crate) fn skip(scene: &Scene, reason: impl Display, progress: &dyn Progress) -> Skipped {
-    progress.warn(&format!("skipped {}: {reason}", scene.image));
-    Skipped { image: scene.image.clone(), reason: reason.to_string() }
 }

@@ -10,7 +10,6 @@ use super::items::{Item, Items};
 use super::record::{Record, Shape};
 use crate::cache::{Entry, ImageFeatures, ShardWriter, Skipped, Writer};
 use crate::error::{Error, ErrorKind, Result, bail};
-use crate::extract::skip;
 use crate::progress::Progress;
 use crate::scene::BBox;
 use crate::text::{count, few};
@@ -119,7 +118,7 @@ impl<'a> Store<'a> {
         let size = match size {
             Ok(size) => size,
             Err(reason) => {
-                self.skipped.push(skip(scene, reason, self.progress));
+                self.skipped.push(Skipped::warn(scene, reason, self.progress));
                 return Ok(None);
             }
         };

@@ -1,9 +1,10 @@
-//! One task over some images of a corpus. Counters are kept, and predictions are not.
+//! One task over some images of a labelled cache. Counters are kept, and predictions are not.
 
-use super::{Answer, Cut, Ranker, class_numbers};
-use crate::cache::Corpus;
+use super::{Answer, Ranker, class_numbers};
+use crate::cache::LabelledCache;
 use crate::error::Result;
 use crate::metrics::{Evaluator, Rules, Seen, Summary};
+use crate::model::Limit;
 use crate::progress::Progress;
 use crate::scene::{Scene, Task, Vocabulary};
 
@@ -13,7 +14,7 @@ pub(crate) type Observer<'a> = &'a mut dyn FnMut(&Scene, Option<&Scene>);
 
 pub(crate) struct Evaluation<'a> {
     pub ranker: &'a Ranker<'a>,
-    pub corpus: &'a Corpus,
+    pub data: &'a LabelledCache,
     pub images: &'a [usize],
     /// What to call the images.
     pub split: &'a str,
@@ -22,9 +23,9 @@ pub(crate) struct Evaluation<'a> {
 }
 
 impl Evaluation<'_> {
-    pub fn run(&self, task: Task, cut: &mut Cut, observe: Observer, progress: &dyn Progress) -> Result<Summary> {
-        let (ours, theirs) = (&self.ranker.blueprint.vocabulary, self.corpus.labels().vocabulary());
-        let class = class_numbers(self.ranker.blueprint, theirs);
+    pub fn run(&self, task: Task, limit: &mut Limit, observe: Observer, progress: &dyn Progress) -> Result<Summary> {
+        let (ours, theirs) = (&self.ranker.spec.vocabulary, self.data.labels().vocabulary());
+        let class = class_numbers(self.ranker.spec, theirs);
         let renumber = |ours: &[String], theirs: &[String]| -> Vec<u32> {
             let places = Vocabulary::match_names(ours, theirs).into_iter().zip(theirs.len() as u32..);
             places.map(|(place, past_the_end)| place.unwrap_or(past_the_end)).collect()
@@ -42,7 +43,7 @@ impl Evaluation<'_> {
 
         let [mut by_head, mut by_prior] = [0, 1].map(|_| Evaluator::new(self.rules, theirs, self.seen));
         progress.begin(&format!("{task} on {}", self.split), self.images.len() as u64, "images");
-        self.ranker.each(self.corpus, self.images, task, &class, cut, progress, &mut |truth, answer| {
+        self.ranker.each(self.data, self.images, task, &class, limit, progress, &mut |truth, answer| {
             let (head, prior) = answer.map(|Answer { head, prior }| (to_theirs(head), prior.map(to_theirs))).unzip();
             by_head.add(truth, head.as_ref());
             if self.ranker.with_prior {

@@ -1,18 +1,18 @@
-//! From a model's logits to ranked scene graphs, a piece at a time. Validation, `eval` and `predict` all come here.
+//! From a model's logits to ranked scene graphs. Validation, `eval` and `predict` all come here.
 
-mod cut;
 mod evaluate;
+mod labelling;
 mod ranking;
 mod stream;
 
-pub(crate) use cut::Cut;
 pub(crate) use evaluate::Evaluation;
-use ranking::Ranking;
+use ranking::{PackedBlock, Ranking};
 pub(crate) use stream::{class_numbers, question};
-use tch::{Device, Kind, Tensor};
+use tch::{Kind, Tensor};
 
-use crate::device::{download, upload};
-use crate::head::{Blueprint, Graph, Model, ObjectBatch, PairBatch, Shown};
+use crate::batch::{self, Batch, Sample, Set};
+use crate::device::Staging;
+use crate::model::{Limit, Model, ModelSpec, ObjectInputs, Objects, PackedObjects, PackedPairs, Pairs, Part};
 use crate::scene::{Object, Scene};
 
 /// Added to each predicate's count in logit adjustment. With much less, the predicates that training never or hardly
@@ -22,8 +22,10 @@ const PSEUDO_COUNT: f32 = 5.0;
 /// One image to rank.
 #[derive(Clone)]
 pub(crate) struct Question<'a> {
-    pub graph: Graph<'a>,
-    /// Whether the graph's labels are given. If not, the classifier decides them.
+    pub sample: Sample<'a>,
+    /// The sample's one set of objects.
+    pub set: Set,
+    /// Whether their labels are given. If not, the classifier decides them.
     pub labelled: bool,
     /// The pairs that are known to be related, in the `predicate` task. Otherwise every pair is ranked.
     pub related: Option<Vec<[u32; 2]>>,
@@ -38,101 +40,150 @@ pub(crate) struct Answer {
 
 #[derive(Clone)]
 pub(crate) struct Ranker<'a> {
-    pub blueprint: &'a Blueprint,
+    pub spec: &'a ModelSpec,
     pub model: &'a Model,
-    pub device: Device,
     /// Probabilities are divided by the predicate's count to this power.
     pub logit_adjustment: f64,
     /// For each of these limits on predicates a pair, an answer holds the best `depth` triplets.
     pub per_pair: Vec<usize>,
     pub depth: usize,
     pub with_prior: bool,
-    /// Stop after this many pieces of pairs, for a trial of memory.
-    pub pieces: usize,
+    /// Stop after this many blocks of pairs, for a trial of memory.
+    pub blocks: usize,
+    /// The CPU's threads to rank a cache's images on. With more than one, several are in memory at once.
+    pub threads: usize,
+}
+
+/// Some images' labelled objects, on the host and on the device.
+struct LabelledObjects {
+    /// Its pairs are those of the block in hand.
+    batch: Batch,
+    set: Set,
+    inputs: ObjectInputs,
+    scores: Vec<f32>,
+    /// What the head makes of them, once the first block has brought their labels.
+    encoded: Option<Vec<Tensor>>,
 }
 
 impl<'a> Ranker<'a> {
     /// Ranks as the run's settings say: one predicate a pair, as deep as any metric looks.
-    pub fn new(blueprint: &'a Blueprint, model: &'a Model, device: Device) -> Self {
-        let logit_adjustment = blueprint.settings.ranking.logit_adjustment;
+    pub fn new(spec: &'a ModelSpec, model: &'a Model) -> Self {
+        let logit_adjustment = spec.settings.ranking.logit_adjustment;
         let (per_pair, depth) = (vec![1], crate::metrics::Rules::DEPTH);
-        Self { blueprint, model, device, logit_adjustment, per_pair, depth, with_prior: false, pieces: usize::MAX }
+        Self { spec, model, logit_adjustment, per_pair, depth, with_prior: false, blocks: usize::MAX, threads: 1 }
     }
 
-    /// The questions' objects are on the device together, and their pairs `cut` at a time. Call it inside `guard`.
-    pub fn answer(&self, questions: &[Question], cut: Cut) -> Vec<Answer> {
+    /// The questions are of one task. Their objects are on the device together, and their pairs a block at a time.
+    /// Call it inside `guard`.
+    pub fn answer(&self, questions: &[Question], limit: Limit) -> Vec<Answer> {
+        let Some(&Question { set, labelled, ref related, .. }) = questions.first() else { return Vec::new() };
         let _no_grad = tch::no_grad_guard();
-        let (blueprint, device) = (self.blueprint, self.device);
-        let mut graphs: Vec<Graph> = questions.iter().map(|question| question.graph.clone()).collect();
-        let (encoded, scores) = self.encode(&mut graphs, questions.iter().all(|question| question.labelled));
-        let shown: Vec<Shown> = graphs.iter().map(|graph| Shown::new(blueprint, graph, &[])).collect();
-        let rankings = || Vec::from_iter(scores.iter().map(|scores| Ranking::new(scores, &self.per_pair, self.depth)));
-        let (mut by_head, mut by_prior) = (rankings(), rankings());
-
-        let power = self.logit_adjustment as f32;
-        let adjustment = blueprint.prior.totals.iter().map(|count| -power * (count + PSEUDO_COUNT).ln());
-        let adjustment = upload(&Vec::from_iter(adjustment), &[-1], device);
-        let slots = 1 + blueprint.vocabulary.predicates.len();
-
-        let mut waiting = questions.iter().zip(&graphs).enumerate().flat_map(|(image, (question, graph))| {
-            let every =
-                question.related.is_none().then(|| graph.all_pairs().filter(|&ends| blueprint.may_relate(graph, ends)));
-            question.related.iter().flatten().copied().chain(every.into_iter().flatten()).map(move |ends| (image, ends))
-        });
-        for _ in 0..self.pieces {
-            let (images, pairs): (Vec<usize>, Vec<[u32; 2]>) = waiting.by_ref().take(cut.pairs()).unzip();
-            if pairs.is_empty() {
+        let mut known = self.label(questions, set, labelled);
+        let new = |_| Ranking::new(&self.per_pair, self.depth, self.spec.vocabulary.predicates.len());
+        let mut rankings = Vec::from_iter((0..1 + usize::from(self.with_prior)).map(new));
+        let mut waiting =
+            questions.iter().enumerate().flat_map(|(i, question)| self.pairs_of(question).map(move |ends| (i, ends)));
+        for _ in 0..self.blocks {
+            let block = Vec::from_iter(waiting.by_ref().take(limit.ranked_pairs()));
+            if block.is_empty() {
                 break;
             }
-            let start = |image: usize| images.partition_point(|&other| other < image);
-            let by_image: Vec<&[[u32; 2]]> =
-                (0..graphs.len()).map(|image| &pairs[start(image)..start(image + 1)]).collect();
-            let batch = PairBatch::gather(blueprint, &shown, &by_image, &[], 0);
-            let logits = self.model.head.relate(&encoded, &batch.upload(blueprint, device));
-            let predicates = (logits.narrow(1, 1, slots as i64 - 1) + &adjustment).softmax(1, Kind::Float);
-            let chances: Vec<f32> = download(&Tensor::cat(&[logits.narrow(1, 0, 1).sigmoid(), predicates], 1));
-
-            let prior = if self.with_prior { batch.prior.as_slice() } else { &[] };
-            for (rankings, rows) in [(&mut by_head, chances.as_slice()), (&mut by_prior, prior)] {
-                for ((&image, &ends), row) in images.iter().zip(&pairs).zip(rows.chunks(slots)) {
-                    let related = if questions[image].related.is_some() { 1.0 } else { row[0] };
-                    rankings[image].offer(ends, related, &row[1..]);
-                }
-            }
+            known.take_pairs(&block);
+            self.rank(&mut known, related.is_some(), limit, &mut rankings);
         }
 
-        let answers = graphs.iter().zip(&scores).zip(by_head.into_iter().zip(by_prior)).zip(questions);
-        answers
-            .map(|(((graph, scores), (head, prior)), question)| {
-                let object = |i: usize| Object {
-                    label: graph.labels[i],
-                    bbox: graph.boxes[i],
-                    score: (!question.labelled).then_some(scores[i].into()),
-                };
-                let scene = |ranking: Ranking| Scene {
-                    objects: (0..graph.len()).map(object).collect(),
-                    relations: ranking.finish(),
-                    size: Some(graph.image.size),
-                    ..Default::default()
-                };
-                Answer { head: scene(head), prior: self.with_prior.then(|| scene(prior)) }
-            })
-            .collect()
+        let graphs = known.batch.graphs(set);
+        let mut relations = ranking::read_back(&rankings, &graphs.offsets);
+        let answer = |(span, &size): (std::ops::Range<usize>, &[u32; 2])| {
+            let score = |i: usize| (!labelled).then_some(known.scores[i].into());
+            let objects = Vec::from_iter(span.map(|i| Object {
+                label: graphs.labels[i],
+                bbox: graphs.boxes[i],
+                score: score(i),
+            }));
+            let scene =
+                |relations| Scene { objects: objects.clone(), relations, size: Some(size), ..Default::default() };
+            let mut scenes = relations.next().expect("each image has its rankings").into_iter().map(scene);
+            Answer { head: scenes.next().expect("the head's comes first"), prior: scenes.next() }
+        };
+        graphs.offsets.spans().zip(&known.batch.sizes).map(answer).collect()
     }
 
-    /// Labels the graphs unless they are `labelled`, and returns the head's encoding with each object's score.
-    fn encode(&self, graphs: &mut [Graph], labelled: bool) -> (Vec<Tensor>, Vec<Vec<f32>>) {
-        let mut batch = ObjectBatch::default();
-        batch.gather(self.blueprint, &Vec::from_iter(graphs.iter()), &[]);
-        let objects = batch.upload(self.blueprint, self.model, self.device);
-        let mut scores: Vec<Vec<f32>> = graphs.iter().map(|graph| vec![1.0; graph.len()]).collect();
-        if let Some(classifier) = self.model.classifier.as_ref().filter(|_| !labelled) {
-            let found = classifier.label(&objects, graphs);
-            for ((graph, scores), found) in graphs.iter_mut().zip(&mut scores).zip(found) {
-                (*scores, graph.labels) = found.into_iter().unzip();
-            }
+    fn pairs_of<'q>(&'q self, question: &'q Question) -> impl Iterator<Item = [u32; 2]> + 'q {
+        let boxes = &question.sample.graph(question.set).boxes;
+        let count = if question.related.is_some() { 0 } else { boxes.len() as u32 };
+        let every = (0..count).flat_map(move |s| (0..count).map(move |o| [s, o])).filter(move |&[s, o]| {
+            s != o && self.spec.sampler.sampling.may_relate(question.set, &boxes[s as usize], &boxes[o as usize])
+        });
+        question.related.iter().flatten().copied().chain(every)
+    }
+
+    /// Uploads the objects, and has the classifier label them unless they are `labelled`.
+    fn label(&self, questions: &[Question], set: Set, labelled: bool) -> LabelledObjects {
+        let samples = Vec::from_iter(questions.iter().map(|question| question.sample.clone()));
+        let (mut batch, mut staging) = (Batch::gather(&samples, self.spec.columns()), Staging::default());
+        let packed = PackedObjects::new(self.spec, std::slice::from_ref(&batch), None, &mut staging);
+        let columns = staging.finish().upload(self.model.device);
+        let mut inputs = packed.prepare(self.spec, self.model, &columns, None, !labelled);
+        let graphs = batch.graphs_mut(set);
+        let mut scores = vec![1.0; graphs.boxes.len()];
+        if let Some((classifier, inputs)) = self.model.classifier.as_ref().zip(inputs.classifier.take()) {
+            (scores, graphs.labels) = labelling::label(classifier, &inputs, graphs).into_iter().unzip();
         }
-        let labels: Vec<i64> = graphs.iter().flat_map(|graph| &graph.labels).map(|&label| label.into()).collect();
-        (self.model.head.encode(&objects, &upload(&labels, &[labels.len() as i64], self.device)), scores)
+        LabelledObjects { batch, set, inputs, scores, encoded: None }
+    }
+
+    /// Offers the block in hand to the head's ranking, and to the prior's if there is one. With `all_related`, its
+    /// pairs are known to be related.
+    fn rank(&self, known: &mut LabelledObjects, all_related: bool, limit: Limit, rankings: &mut [Ranking]) {
+        let LabelledObjects { batch, set, inputs, scores, encoded } = known;
+        let (graphs, mut staging) = (batch.graphs(*set), Staging::default());
+        let part = Part { batch, set: *set, first_object: 0, pairs: 0..graphs.pairs.ends.len() };
+        let pairs = PackedPairs::new(self.spec, &[part], self.with_prior, &mut staging);
+        let (block, labels) = (PackedBlock::new(graphs, &mut staging), staging.integers(graphs.labels.iter().copied()));
+        let pair_scores =
+            staging.floats(graphs.pairs.ends.iter().map(|&[s, o]| scores[s as usize] * scores[o as usize]));
+        let adjustment =
+            self.spec.prior.totals.iter().map(|count| -self.logit_adjustment as f32 * (count + PSEUDO_COUNT).ln());
+        let adjustment = (self.logit_adjustment > 0.0).then(|| staging.floats(adjustment));
+        let columns = staging.finish().upload(self.model.device);
+
+        let encoded = encoded.get_or_insert_with(|| {
+            let (features, grid) = (inputs.features.take(), inputs.grid.take());
+            self.model.head.encode(&Objects { features, labels: columns.get(labels), grid, dropout_masks: None })
+        });
+        let (pairs, block) = (pairs.prepare(self.model, &columns, inputs, &columns[labels]), block.prepare(&columns));
+        let mut offer = |ranking: usize, related: Tensor, predicates: &Tensor| {
+            let scores = if all_related { columns.get(pair_scores) } else { related * &columns[pair_scores] };
+            rankings[ranking].offer(&block, &scores, predicates);
+        };
+        let logits = self.relate(encoded, &pairs.for_head(self.model), graphs.pairs.ends.len(), limit);
+        let mut predicates = logits.narrow(1, 1, logits.size()[1] - 1);
+        adjustment.into_iter().for_each(|adjustment| predicates += &columns[adjustment]);
+        offer(0, logits.select(1, 0).sigmoid(), &predicates.softmax(1, Kind::Float));
+        if self.with_prior {
+            offer(1, pairs.prior().related(), &pairs.prior().predicates);
+        }
+    }
+
+    /// The logits of `count` pairs, computed in even micro-batches.
+    fn relate(&self, encoded: &[Tensor], pairs: &Pairs, count: usize, limit: Limit) -> Tensor {
+        let parts = count.div_ceil(limit.inferred_pairs(self.model.device));
+        let sizes = Vec::from_iter((0..parts).map(|part| (part + 1) * count / parts - part * count / parts));
+        Tensor::cat(&Vec::from_iter(pairs.split(&sizes).iter().map(|pairs| self.model.head.relate(encoded, pairs))), 0)
+    }
+}
+
+impl LabelledObjects {
+    /// `block` is pairs in the order of their images, each after its image's number.
+    fn take_pairs(&mut self, mut block: &[(usize, [u32; 2])]) {
+        let (graphs, mut pairs) = (self.batch.graphs_mut(self.set), batch::Pairs::default());
+        for (image, objects) in graphs.offsets.spans().enumerate() {
+            let own;
+            (own, block) = block.split_at(block.partition_point(|&(other, _)| other == image));
+            pairs.offsets.push(own.len());
+            pairs.ends.extend(own.iter().map(|(_, ends)| ends.map(|end| objects.start as u32 + end)));
+        }
+        graphs.pairs = pairs;
     }
 }

@@ -1,22 +1,26 @@
-//! Ranking a corpus's images, as many at a time as the cut allows.
+//! Ranking a labelled cache's images, as many at a time as memory allows.
 
 use std::collections::BTreeSet;
 
-use super::{Answer, Cut, Question, Ranker};
-use crate::cache::{Corpus, Example};
-use crate::device::guard;
+use super::{Answer, Question, Ranker};
+use crate::batch::{Sample, Set};
+use crate::cache::{Example, LabelledCache};
+use crate::device::{guard, in_turn};
 use crate::error::{Error, ErrorKind, Result, bail};
-use crate::head::{Blueprint, Graph};
+use crate::model::{Limit, ModelSpec, Size};
 use crate::progress::Progress;
 use crate::scene::{Scene, Task, Vocabulary};
 use crate::text::grouped;
 
+/// More images than this at once gain nothing, however small they are.
+const MOST_TOGETHER: usize = 512;
+
+/// Each worker takes its own memory, so further threads go to the workers' operators.
+const MOST_WORKERS: usize = 4;
+
 /// The model's number for each class of `labels`, or an error for one that it lacks.
-pub(crate) fn class_numbers<'a>(
-    blueprint: &Blueprint,
-    labels: &'a Vocabulary,
-) -> impl Fn(u32) -> Result<u32> + use<'a> {
-    let numbers = Vocabulary::match_names(&labels.classes, &blueprint.vocabulary.classes);
+pub(crate) fn class_numbers<'a>(spec: &ModelSpec, labels: &'a Vocabulary) -> impl Fn(u32) -> Result<u32> + use<'a> {
+    let numbers = Vocabulary::match_names(&labels.classes, &spec.vocabulary.classes);
     move |label| match numbers[label as usize] {
         Some(number) => Ok(number),
         None => bail!(
@@ -29,6 +33,7 @@ pub(crate) fn class_numbers<'a>(
 /// What the ranking code is given of an example. Outside `predicate`, it holds nothing of the true relations.
 /// `classes` gives the model's number for each of the labels' classes.
 pub(crate) fn question<'a>(
+    spec: &ModelSpec,
     task: Task,
     example: &Example<'a>,
     classes: impl Fn(u32) -> Result<u32>,
@@ -36,32 +41,42 @@ pub(crate) fn question<'a>(
     let Example { scene, image, rows } = example;
     let labelled = matches!(task, Task::Predcls | Task::Predicate);
     let labels = scene.objects.iter().map(|object| if labelled { classes(object.label) } else { Ok(0) });
-    let graph = match task {
-        Task::Sgdet => Graph::detected(*image),
-        _ => Graph::annotated(*image, scene.boxes(), rows, labels.collect::<Result<_>>()?),
+    let (sample, set) = match task {
+        Task::Sgdet => (Sample::of_detections(*image, &spec.sampler.classes), Set::Detected),
+        _ => (Sample::of_boxes(*image, scene.boxes(), rows.clone(), labels.collect::<Result<_>>()?), Set::Annotated),
     };
     let pairs = || scene.relations.iter().map(|relation| [relation.subject, relation.object]).collect::<BTreeSet<_>>();
-    Ok(Question { graph, labelled, related: (task == Task::Predicate).then(|| Vec::from_iter(pairs())) })
+    Ok(Question { sample, set, labelled, related: (task == Task::Predicate).then(|| Vec::from_iter(pairs())) })
 }
 
 impl Ranker<'_> {
-    fn cost(&self, corpus: &Corpus, image: usize, task: Task) -> usize {
-        let objects =
-            if task == Task::Sgdet { corpus.detection_count(image) } else { corpus.labels().boxes(image).len() };
-        self.blueprint.objects_as_pairs(objects, objects) + objects * objects
+    /// Roughly the bytes that ranking an image takes.
+    fn bytes(&self, data: &LabelledCache, image: usize, task: Task) -> usize {
+        let detections = if task == Task::Sgdet { data.detection_count(image) } else { 0 };
+        let objects = if task == Task::Sgdet { detections } else { data.labels().boxes(image).len() };
+        Size { objects, detections, pairs: objects * objects }.input_bytes(self.spec).max(1)
     }
 
-    /// Ranks one full piece of the largest of `images` in each task, which takes as much memory as any will.
-    pub fn trial(&self, corpus: &Corpus, images: &[usize], tasks: &[Task], cut: Cut) -> Result<()> {
+    /// How many of the next `images` are ranked together, and at least one. Each is padded to the largest.
+    fn together(&self, data: &LabelledCache, images: &[usize], task: Task, limit: Limit) -> usize {
+        let largest = images.iter().take(MOST_TOGETHER).scan(0, |largest, &image| {
+            *largest = self.bytes(data, image, task).max(*largest);
+            Some(*largest)
+        });
+        largest.zip(1..).take_while(|&(largest, count)| largest * count <= limit.input_bytes()).count().max(1)
+    }
+
+    /// Ranks as much at once as may be of the largest of `images` in each task, which takes as much memory as any will.
+    pub fn trial(&self, data: &LabelledCache, images: &[usize], tasks: &[Task], limit: Limit) -> Result<()> {
         for &task in tasks {
-            let costs = images
-                .iter()
-                .filter(|&&image| corpus.has_features(image))
-                .map(|&image| (self.cost(corpus, image, task), image));
-            let Some((cost, largest)) = costs.max() else { continue };
-            let Some(example) = corpus.example(largest)? else { continue };
-            let questions = vec![question(task, &example, |_| Ok(0))?; cut.pairs().div_ceil(cost.max(1))];
-            Ranker { pieces: 1, ..self.clone() }.answer(&questions, cut);
+            let present = images.iter().filter(|&&image| data.has_features(image));
+            let Some((bytes, largest)) = present.map(|&image| (self.bytes(data, image, task), image)).max() else {
+                continue;
+            };
+            let Some(example) = data.example(largest)? else { continue };
+            let copies = limit.input_bytes().div_ceil(bytes).min(MOST_TOGETHER);
+            Ranker { blocks: 2, ..self.clone() }
+                .answer(&vec![question(self.spec, task, &example, |_| Ok(0))?; copies], limit);
         }
         Ok(())
     }
@@ -70,43 +85,69 @@ impl Ranker<'_> {
     #[expect(clippy::too_many_arguments)]
     pub fn each(
         &self,
-        corpus: &Corpus,
+        data: &LabelledCache,
         mut images: &[usize],
         task: Task,
-        classes: &dyn Fn(u32) -> Result<u32>,
-        cut: &mut Cut,
+        classes: &(dyn Fn(u32) -> Result<u32> + Sync),
+        limit: &mut Limit,
         progress: &dyn Progress,
         sink: &mut dyn FnMut(&Scene, Option<Answer>) -> Result<()>,
     ) -> Result<()> {
-        let cost = |&image: &usize| self.cost(corpus, image, task);
+        let mut workers = self.threads.min(MOST_WORKERS);
         while !images.is_empty() {
-            if progress.should_stop() {
-                return Err(Error::of(ErrorKind::Interrupted, "interrupted"));
+            let (mut rest, mut groups, now) = (images, Vec::new(), *limit);
+            while let Some(some) = rest.split_off(..self.together(data, rest, task, now)) {
+                groups.push(some);
             }
-            let (piece, rest) = images.split_at(cut.take(images.iter().map(cost)));
-            let examples = piece.iter().map(|&image| corpus.example(image)).collect::<Result<Vec<_>>>()?;
-            let questions = examples
-                .iter()
-                .flatten()
-                .map(|example| question(task, example, classes))
-                .collect::<Result<Vec<_>>>()?;
-            let mut answers = match guard(|| Ok(self.answer(&questions, *cut))) {
-                Ok(answers) => answers.into_iter(),
-                Err(error) => {
-                    cut.shrink(error)?;
-                    progress.note(&format!("memory is short: ranking {} pairs at a time", grouped(cut.pairs())));
-                    continue;
+            let answer = |some: &&[usize]| self.answer_images(data, some, task, classes, now);
+            let mut deliver = |answered: &mut dyn Iterator<Item = Result<Vec<(Scene, Option<Answer>)>>>| {
+                for answers in answered {
+                    if progress.should_stop() {
+                        return Err(Error::of(ErrorKind::Interrupted, "interrupted"));
+                    }
+                    let (count, answers) = answers.map(|answers| (answers.len(), answers))?;
+                    answers.into_iter().try_for_each(|(scene, answer)| sink(&scene, answer))?;
+                    progress.advance(count as u64);
+                    images = &images[count..];
                 }
+                Ok(())
             };
-            for (&image, example) in piece.iter().zip(examples) {
-                match example {
-                    Some(example) => sink(&example.scene, answers.next())?,
-                    None => sink(&corpus.labels().scene(image), None)?,
+            workers = workers.min(groups.len());
+            let shares = (0..workers).map(|first| groups.iter().skip(first).step_by(workers).map(answer));
+            let outcome = if workers > 1 {
+                in_turn(shares, self.threads / workers, deliver)
+            } else {
+                deliver(&mut groups.iter().map(answer))
+            };
+            match outcome {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory && workers > 1 => workers = 1,
+                Err(error) => {
+                    limit.shrink(error)?;
+                    progress
+                        .note(&format!("memory is short: ranking {} pairs at a time", grouped(limit.ranked_pairs())));
                 }
+                Ok(()) => {}
             }
-            progress.advance(piece.len() as u64);
-            images = rest;
         }
         Ok(())
+    }
+
+    fn answer_images(
+        &self,
+        data: &LabelledCache,
+        images: &[usize],
+        task: Task,
+        classes: &dyn Fn(u32) -> Result<u32>,
+        limit: Limit,
+    ) -> Result<Vec<(Scene, Option<Answer>)>> {
+        let examples = images.iter().map(|&image| data.example(image)).collect::<Result<Vec<_>>>()?;
+        let questions = examples.iter().flatten().map(|example| question(self.spec, task, example, classes));
+        let questions = questions.collect::<Result<Vec<_>>>()?;
+        let mut answers = guard(|| Ok(self.answer(&questions, limit)))?.into_iter();
+        let answer = |(&image, example): (&usize, Option<Example>)| match example {
+            Some(example) => (example.scene, answers.next()),
+            None => (data.labels().scene(image), None),
+        };
+        Ok(images.iter().zip(examples).map(answer).collect())
     }
 }

@@ -6,23 +6,23 @@ use std::time::Instant;
 
 use serde::Serialize;
 
-use crate::cache::{Cache, Corpus};
+use crate::batch::{Batch, Sample, Share, epoch_order};
+use crate::cache::{Cache, Example, LabelledCache};
 use crate::device::{Compute, Device, DeviceChoice};
 use crate::error::{Context, Result};
-use crate::head::{Blueprint, Graph, ObjectBatch};
-use crate::infer::Cut;
+use crate::model::{ModelSpec, default_layers};
 use crate::progress::Progress;
 use crate::scene::TRAIN;
-use crate::settings::Layers;
-use crate::train::{Loader, epoch_order};
+use crate::train::{first_limit, plan};
 
 #[derive(Serialize)]
 pub(crate) struct Timing {
     images: usize,
     seconds: f64,
-    /// Out of the cache, and into the batches, where they are f32.
-    feature_bytes_read: usize,
-    feature_bytes_written: usize,
+    /// Of features, which are copied as they are stored.
+    feature_bytes: usize,
+    /// All that was read from the cache for the steps; 0 for features alone.
+    pub(super) stored_bytes: usize,
     disk_bytes_read: u64,
     cache_bytes: u64,
     open_seconds: f64,
@@ -39,35 +39,36 @@ pub(crate) fn time_loader(
 ) -> Result<Timing> {
     let device = Device::open(Compute { device: DeviceChoice::Cpu, memory: None }, &())?;
     let started = Instant::now();
-    let corpus = Corpus::new(Cache::open(dir)?)?;
+    let data = LabelledCache::new(Cache::open(dir)?)?;
     let open_seconds = started.elapsed().as_secs_f64();
-    let images = corpus.labels().images_of(TRAIN);
-    corpus.verify(images.iter().copied(), progress)?;
-    let mut layers = Layers::defaults();
+    let images = data.labels().images_of(TRAIN);
+    data.verify(images.iter().copied(), progress)?;
+    let mut layers = default_layers();
     layers.apply_assignment(&format!("batch_size={batch_size}"), "--batch-size")?;
-    let blueprint = Blueprint::for_training(layers.resolve()?, &corpus, &images)?;
+    let spec = ModelSpec::for_training(layers.resolve()?, &data, &images)?;
 
-    let (started, disk_before, mut values) = (Instant::now(), disk_bytes_read()?, 0);
+    let loader = spec.loader(&data, &images);
+    let limit = first_limit(&spec, loader, &device)?;
+
+    let (started, disk_before, mut feature_bytes, mut stored_bytes) = (Instant::now(), disk_bytes_read()?, 0, 0);
     if features_only {
-        let mut batch = ObjectBatch::default();
         for images in epoch_order(&images, 0, 0).chunks(batch_size) {
             let examples =
-                images.iter().filter_map(|&image| corpus.example(image).transpose()).collect::<Result<Vec<_>>>()?;
-            let graphs = examples.iter().flat_map(|example| {
-                [
-                    Graph::annotated(example.image, example.scene.boxes(), &example.rows, Vec::new()),
-                    Graph::detected(example.image),
-                ]
+                images.iter().filter_map(|&image| data.example(image).transpose()).collect::<Result<Vec<_>>>()?;
+            let samples = examples.into_iter().map(|Example { scene, image, rows }| Sample {
+                detected: Sample::of_detections(image, &spec.sampler.classes).detected,
+                ..Sample::of_boxes(image, scene.boxes(), rows, Vec::new())
             });
-            batch.gather_features(&blueprint, &Vec::from_iter(Vec::from_iter(graphs).iter()));
-            values += black_box(&batch).feature_values();
+            feature_bytes += black_box(Batch::gather(&Vec::from_iter(samples), spec.columns())).feature_bytes();
         }
     } else {
-        let loader = Loader { blueprint: &blueprint, corpus: &corpus, images: &images };
-        loader.pieces(0, Cut::first(&blueprint, &device, 0), |pieces| -> Result<()> {
-            while let Some(piece) = pieces.next()? {
-                values += piece.objects.feature_values();
-                pieces.recycle(piece);
+        let assemble = |shares: &[Share]| plan(&spec, shares, limit, None);
+        loader.read_ahead(0, assemble, |groups| -> Result<()> {
+            for group in groups {
+                for upload in group? {
+                    feature_bytes += upload.feature_bytes;
+                    stored_bytes += upload.stored_bytes;
+                }
             }
             Ok(())
         })?;
@@ -75,10 +76,10 @@ pub(crate) fn time_loader(
     Ok(Timing {
         images: images.len(),
         seconds: started.elapsed().as_secs_f64(),
-        feature_bytes_read: values * corpus.cache().header().storage().map_or(0, |storage| storage.bytes()),
-        feature_bytes_written: values * size_of::<f32>(),
+        feature_bytes,
+        stored_bytes,
         disk_bytes_read: disk_bytes_read()? - disk_before,
-        cache_bytes: corpus.cache().size().2,
+        cache_bytes: data.cache().size().2,
         open_seconds,
         memcpy_bytes_per_second: memcpy_rate(),
     })

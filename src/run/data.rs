@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::Run;
-use crate::cache::{self, Cache, Corpus};
+use crate::cache::{self, Cache, LabelledCache};
 use crate::dataset;
 use crate::error::{Result, bail};
 use crate::progress::Progress;
@@ -11,30 +11,30 @@ use crate::scene::{Scene, TRAIN, VAL};
 use crate::text::few;
 
 /// `labels` is a dataset, or a cache for its current labels.
-pub(crate) fn open_corpus(cache: &Path, labels: Option<&Path>, progress: &dyn Progress) -> Result<Corpus> {
+pub(crate) fn open_data(cache: &Path, labels: Option<&Path>, progress: &dyn Progress) -> Result<LabelledCache> {
     let cache = Cache::open(cache)?;
     match labels {
-        None => Corpus::new(cache),
+        None => LabelledCache::new(cache),
         Some(other) if cache::is_cache(other) => {
             let other = Cache::open(other)?;
             let scenes: Vec<Scene> = (0..other.labels().len()).map(|image| other.labels().scene(image)).collect();
-            Corpus::with_labels(cache, other.labels().vocabulary(), scenes)
+            LabelledCache::with_labels(cache, other.labels().vocabulary(), scenes)
         }
         Some(path) => {
             let dataset = dataset::read(path, &Default::default(), progress)?;
-            Corpus::with_labels(cache, &dataset.vocabulary, dataset.scenes)
+            LabelledCache::with_labels(cache, &dataset.vocabulary, dataset.scenes)
         }
     }
 }
 
 impl Run {
     /// A cache whose features this run understands: the one it was trained on, with its labels, unless others are named.
-    pub(crate) fn corpus(
+    pub(crate) fn data(
         &self,
         cache: Option<&Path>,
         labels: Option<&Path>,
         progress: &dyn Progress,
-    ) -> Result<Corpus> {
+    ) -> Result<LabelledCache> {
         let (recorded, run) = (&self.manifest.cache, self.dir.display());
         let dir = cache.map_or_else(|| recorded.place.find(&self.dir), Path::to_owned);
         if cache.is_none() && !cache::is_cache(&dir) {
@@ -44,8 +44,8 @@ impl Run {
         if let Some(path) = own_labels.as_ref().filter(|path| labels.is_none() && !path.exists()) {
             bail!("the labels of {run} are no longer at {}", path.display(); "say where they are with --labels");
         }
-        let corpus = open_corpus(&dir, labels.or(own_labels.as_deref()), progress)?;
-        let (then, now) = (&recorded.header, corpus.cache().header());
+        let data = open_data(&dir, labels.or(own_labels.as_deref()), progress)?;
+        let (then, now) = (&recorded.header, data.cache().header());
         let mut differences = then.detector.differences(&now.detector);
         if differences.is_empty() && then.layout() != now.layout() {
             differences.push(format!("the columns are {:?} instead of {:?}", now.layout(), then.layout()));
@@ -56,15 +56,15 @@ impl Run {
                 "extract with the run's detector settings, which `relcache inspect {run}` prints"
             );
         }
-        Ok(corpus.shuffled(self.blueprint.settings.diagnostics.shuffle_features))
+        Ok(data.shuffled(self.spec.settings.diagnostics.shuffle_features))
     }
 
     /// A split's images. With `unchanged`, its labels must be those that the run recorded.
-    pub(crate) fn images_of(&self, corpus: &Corpus, split: &str, unchanged: bool) -> Result<Vec<usize>> {
-        let labels = corpus.labels();
+    pub(crate) fn images_of(&self, data: &LabelledCache, split: &str, unchanged: bool) -> Result<Vec<usize>> {
+        let labels = data.labels();
         let (images, source) = match labels.images_of(split) {
             none if none.is_empty() && split == VAL => {
-                (labels.train_and_val(self.blueprint.settings.validation.share).1, TRAIN)
+                (labels.train_and_val(self.spec.settings.validation.share).1, TRAIN)
             }
             images => (images, split),
         };
@@ -76,7 +76,7 @@ impl Run {
         {
             bail!(
                 "the labels have changed since {} was trained: {difference}", self.dir.display();
-                "name the labels to score against with --labels: a dataset, or {} for its current ones", corpus.cache().dir().display()
+                "name the labels to score against with --labels: a dataset, or {} for its current ones", data.cache().dir().display()
             );
         }
         Ok(images)

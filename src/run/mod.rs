@@ -7,8 +7,9 @@ mod scoring;
 mod weights;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-pub(crate) use data::open_corpus;
+pub(crate) use data::open_data;
 pub(crate) use log::Epoch;
 pub(crate) use manifest::{CacheRecord, Manifest, Place};
 pub use scoring::EvalOptions;
@@ -16,7 +17,7 @@ pub(crate) use weights::{read_checked, write_checked};
 
 use crate::cache::ClassLayer;
 use crate::error::{Result, bail};
-use crate::head::{Blueprint, Prior, Scaling};
+use crate::model::{ModelSpec, Prior, Scaling};
 use crate::scene::Vocabulary;
 use crate::store::{TensorFile, checksum, damaged};
 
@@ -45,10 +46,11 @@ pub(crate) fn is_run(path: &Path) -> bool {
 }
 
 /// A run folder, opened for evaluation and prediction. It may be moved or copied to another machine.
+#[derive(Clone)]
 pub struct Run {
     pub(crate) dir: PathBuf,
     pub(crate) manifest: Manifest,
-    pub(crate) blueprint: Blueprint,
+    pub(crate) spec: Arc<ModelSpec>,
 }
 
 impl Run {
@@ -73,19 +75,19 @@ impl Run {
             |name| file(name)?.ok_or_else(|| damaged(&dir.join(MANIFEST), format!("it does not list {name}")));
         let class_layer = file(CLASSES)?.map(|file| ClassLayer::read(&file, layout.width)).transpose()?;
         let (prior, scaling) = (Prior::read(&required(PRIOR)?, vocabulary)?, Scaling::read(&required(SCALING)?)?);
-        let blueprint =
-            Blueprint::new(manifest.settings.clone(), vocabulary.clone(), layout, class_layer, prior, scaling);
-        Ok(Self { dir: dir.to_owned(), manifest, blueprint })
+        let spec =
+            ModelSpec::new(manifest.settings.clone(), vocabulary.clone(), layout, class_layer, prior, scaling)?.into();
+        Ok(Self { dir: dir.to_owned(), manifest, spec })
     }
 
     /// The class names, in the order of the model's outputs.
     pub fn classes(&self) -> &[String] {
-        &self.blueprint.vocabulary.classes
+        &self.spec.vocabulary.classes
     }
 
     /// The predicates, in the order of the model's outputs.
     pub fn predicates(&self) -> &[String] {
-        &self.blueprint.vocabulary.predicates
+        &self.spec.vocabulary.predicates
     }
 
     /// The classes and prompts under which the cache's detections were picked, which `--labels` does not change.
@@ -100,9 +102,9 @@ impl Run {
 
     /// Writes all that does not change during training. The manifest comes last: until then the folder is no run.
     pub(crate) fn write(&mut self) -> Result<()> {
-        let mut files = vec![(PRIOR, self.blueprint.prior.to_bytes()?), (SCALING, self.blueprint.scaling.to_bytes()?)];
+        let mut files = vec![(PRIOR, self.spec.prior.to_bytes()?), (SCALING, self.spec.scaling.to_bytes()?)];
         files.extend(
-            self.blueprint.class_layer.as_ref().map(ClassLayer::to_bytes).transpose()?.map(|bytes| (CLASSES, bytes)),
+            self.spec.class_layer.as_ref().map(ClassLayer::to_bytes).transpose()?.map(|bytes| (CLASSES, bytes)),
         );
         self.manifest.files = files.iter().map(|(name, bytes)| ((*name).to_owned(), checksum(bytes))).collect();
         let settings = toml::to_string(&self.manifest.settings).expect("settings came from TOML");

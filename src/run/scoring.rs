@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use serde::de::IgnoredAny;
 
 use super::{HEAD, Run, read_checked};
-use crate::cache::Corpus;
+use crate::cache::LabelledCache;
 use crate::device::{Compute, Device, guard};
 use crate::error::{ErrorKind, Result, bail};
-use crate::head::Model;
-use crate::infer::{Cut, Evaluation, Ranker};
+use crate::infer::{Evaluation, Ranker};
 use crate::metrics::{Protocol, Rules, Seen, Summary};
+use crate::model::{Limit, Model};
 use crate::progress::Progress;
 use crate::scene::{Scene, TEST, TRAIN, Task};
 
@@ -60,7 +60,7 @@ impl Run {
         }
         let (file, IgnoredAny) = read_checked(&path)?;
         guard(|| {
-            let model = Model::new(&self.blueprint, device.torch, false)?;
+            let model = Model::new(&self.spec, device.torch, false)?;
             model.parameters.read("", &file, &model.parameters.weights)?;
             Ok(model)
         })
@@ -68,7 +68,7 @@ impl Run {
 
     /// The power that was asked for, or the run's own.
     pub(crate) fn logit_adjustment(&self, asked: Option<f64>) -> Result<f64> {
-        match asked.unwrap_or(self.blueprint.settings.ranking.logit_adjustment) {
+        match asked.unwrap_or(self.spec.settings.ranking.logit_adjustment) {
             power @ 0.0..=4.0 => Ok(power),
             power => bail!("the logit adjustment is {power}, expected 0 to 4"),
         }
@@ -76,46 +76,50 @@ impl Run {
 
     /// Scores the run's best weights: one summary a task, with the frequency prior's figures as its baseline.
     pub fn evaluate(&self, options: &EvalOptions, progress: &dyn Progress) -> Result<Vec<Summary>> {
-        let corpus = self.corpus(options.cache.as_deref(), options.labels.as_deref(), progress)?;
-        self.evaluate_on(&corpus, options, &Device::open(options.compute, progress)?, &mut |_, _, _| {}, progress)
+        let data = self.data(options.cache.as_deref(), options.labels.as_deref(), progress)?;
+        self.evaluate_on(&data, options, &Device::open(options.compute, progress)?, &mut |_, _, _| {}, progress)
     }
 
     /// `observe` is shown each image's truth and prediction, both numbered in the labels' vocabulary.
     pub(crate) fn evaluate_on(
         &self,
-        corpus: &Corpus,
+        data: &LabelledCache,
         options: &EvalOptions,
         device: &Device,
         observe: &mut dyn FnMut(Task, &Scene, Option<&Scene>),
         progress: &dyn Progress,
     ) -> Result<Vec<Summary>> {
-        let (blueprint, rules) = (&self.blueprint, Rules::new(options.protocol, options.k)?);
+        let (spec, rules) = (&self.spec, Rules::new(options.protocol, options.k)?);
         let logit_adjustment = self.logit_adjustment(options.logit_adjustment)?;
         let asked: indexmap::IndexSet<Task> = options.tasks.iter().copied().collect();
-        let tasks = if asked.is_empty() { blueprint.tasks() } else { Vec::from_iter(asked) };
-        tasks.iter().try_for_each(|&task| blueprint.check_serves(task))?;
-        let images = self.images_of(corpus, &options.split, options.labels.is_none())?;
-        corpus.verify(images.iter().copied(), progress)?;
-        let (labels, mut seen) = (corpus.labels(), Seen::default());
+        let tasks = if asked.is_empty() { spec.tasks() } else { Vec::from_iter(asked) };
+        tasks.iter().try_for_each(|&task| spec.check_serves(task))?;
+        let images = self.images_of(data, &options.split, options.labels.is_none())?;
+        data.verify(images.iter().copied(), progress)?;
+        let (labels, mut seen) = (data.labels(), Seen::default());
         let trained_on = labels.images_of(TRAIN);
         trained_on.iter().for_each(|&image| seen.add(&labels.scene(image)));
 
-        let mut cut = Cut::first(blueprint, device, 0);
+        let mut limit = Limit::for_ranking(spec, device);
         let outcome = self.model(device).and_then(|model| {
             let per_pair = rules.predicates_per_pair();
-            let ranker =
-                Ranker { with_prior: true, logit_adjustment, per_pair, ..Ranker::new(blueprint, &model, device.torch) };
+            let ranker = Ranker {
+                with_prior: true,
+                threads: device.threads(),
+                logit_adjustment,
+                per_pair,
+                ..Ranker::new(spec, &model)
+            };
             let seen = (!trained_on.is_empty()).then_some(&seen);
-            let evaluation =
-                Evaluation { ranker: &ranker, corpus, images: &images, split: &options.split, rules, seen };
+            let evaluation = Evaluation { ranker: &ranker, data, images: &images, split: &options.split, rules, seen };
             let run = |&task: &Task| {
-                evaluation.run(task, &mut cut, &mut |truth, found| observe(task, truth, found), progress)
+                evaluation.run(task, &mut limit, &mut |truth, found| observe(task, truth, found), progress)
             };
             tasks.iter().map(run).collect()
         });
         outcome.map_err(|error| match error.kind() {
             ErrorKind::OutOfMemory => device.too_small("this run's head", |host| {
-                Ranker::new(blueprint, &self.model(host)?, host.torch).trial(corpus, &images, &tasks, cut.smallest())
+                Ranker::new(spec, &self.model(host)?).trial(data, &images, &tasks, limit.smallest())
             }),
             _ => error,
         })

@@ -3,7 +3,7 @@
 mod resolve;
 
 use indexmap::IndexMap;
-pub(crate) use resolve::Layers;
+pub(crate) use resolve::{Declaration, Layers};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,20 +21,16 @@ pub(crate) struct Settings {
     pub run: Running,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum HeadKind {
-    Default,
-    Reldn,
-    Frequency,
-}
-
+/// Every head takes the first four, and makes of them what it will.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Head {
-    pub kind: HeadKind,
+    pub kind: String,
     pub width: usize,
     pub dropout: f64,
     pub spatial: bool,
+    /// The keys of this head's [`Declaration`], for the head itself to read.
+    #[serde(flatten)]
+    pub own: toml::Table,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,6 +86,17 @@ pub(crate) struct Running {
     pub checkpoint_seconds: f64,
     pub piece_pairs: usize,
     pub mixed_precision: bool,
+    #[serde(default)]
+    pub features_on_device: When,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum When {
+    #[default]
+    Auto,
+    Always,
+    Never,
 }
 
 impl Settings {
@@ -100,9 +107,12 @@ impl Settings {
 
     /// How `other` differs in what it computes, a phrase a key: `epochs is 20 instead of 10`.
     pub fn differences(&self, other: &Self) -> Vec<String> {
-        let pairs = self.flat().into_iter().zip(other.flat().into_values());
-        let differing = pairs.filter(|((key, ours), theirs)| ours != theirs && !key.starts_with("run."));
-        differing.map(|((key, ours), theirs)| format!("{key} is {theirs} instead of {ours}")).collect()
+        let theirs = other.flat();
+        let computing = self.flat().into_iter().filter(|(key, _)| !key.starts_with("run."));
+        // A key that only one of them has belongs to its head, and then `head.kind` differs.
+        let differing =
+            computing.filter_map(|(key, ours)| Some((theirs.get(&key).filter(|&theirs| *theirs != ours)?, key, ours)));
+        differing.map(|(theirs, key, ours)| format!("{key} is {theirs} instead of {ours}")).collect()
     }
 
     /// The first key whose value makes no sense, and what was expected.

@@ -3,46 +3,74 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use toml::{Table, Value};
 
 use super::Settings;
 use crate::error::{Context, Error, Result, bail};
 use crate::text::closest;
 
-/// The files of `configs/`, built in so that they work by name anywhere. The first holds every key's default.
-const RECIPES: [(&str, &str); 5] = [
-    ("default", include_str!("../../configs/default.toml")),
-    ("balanced", include_str!("../../configs/balanced.toml")),
-    ("frequency", include_str!("../../configs/frequency.toml")),
-    ("reldn", include_str!("../../configs/reldn.toml")),
-    ("reldn_no_spt", include_str!("../../configs/reldn_no_spt.toml")),
-];
+/// The recipe that holds every shared key's default.
+const DEFAULT: (&str, &str) = ("default", include_str!("../../configs/default.toml"));
 
-/// Every setting under its dotted key, with the source of its value.
-pub(crate) struct Layers(IndexMap<String, (Value, String)>);
+/// What a head adds to the settings.
+#[derive(Clone, Copy)]
+pub(crate) struct Declaration {
+    /// Its `head.kind`.
+    pub kind: &'static str,
+    /// The keys that it adds to `[head]`, with their defaults, as TOML.
+    pub settings: &'static str,
+    /// Its files of `configs/`, built in so that they work by name anywhere.
+    pub recipes: &'static [(&'static str, &'static str)],
+}
+
+impl Declaration {
+    fn defaults(&self) -> Values {
+        defaults_in(&format!("[head]\n{}", self.settings))
+    }
+}
+
+/// Settings under their dotted keys, each with the source of its value.
+type Values = IndexMap<String, (Value, String)>;
+
+fn defaults_in(text: &str) -> Values {
+    let table = text.parse().expect("the built-in settings are valid");
+    flatten(table).into_iter().map(|(key, value)| (key, (value, "default".into()))).collect()
+}
+
+pub(crate) struct Layers {
+    /// Every shared setting, and those of a head's own that have been given.
+    values: Values,
+    heads: Vec<Declaration>,
+}
 
 impl Layers {
-    pub fn defaults() -> Self {
-        let table = RECIPES[0].1.parse().expect("the default recipe is valid");
-        Self(flatten(table).into_iter().map(|(key, value)| (key, (value, "default".into()))).collect())
+    pub fn defaults(heads: Vec<Declaration>) -> Self {
+        Self { values: defaults_in(DEFAULT.1), heads }
     }
 
-    /// The defaults under a run's settings.
-    pub fn of_run(settings: &Settings) -> Self {
-        let mut layers = Self::defaults();
-        layers.0.extend(settings.flat().into_iter().map(|(key, value)| (key, (value, "the run".into()))));
-        layers
+    /// Lays a run's settings over what is there.
+    pub fn apply_run(&mut self, settings: &Settings) {
+        self.values.extend(settings.flat().into_iter().map(|(key, value)| (key, (value, "the run".into()))));
+    }
+
+    fn recipes(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        [DEFAULT].into_iter().chain(self.heads.iter().flat_map(|head| head.recipes).copied())
+    }
+
+    /// The names of the built-in recipes.
+    pub fn recipe_names(&self) -> String {
+        Vec::from_iter(self.recipes().map(|(name, _)| name)).join(", ")
     }
 
     /// Lays a TOML file, or the built-in recipe of that name, over what is there.
     pub fn apply_config(&mut self, config: &Path) -> Result<()> {
         let name = config.display().to_string();
         let bare = name.trim_start_matches("configs/").trim_end_matches(".toml").replace('-', "_");
-        let text = match RECIPES.iter().find(|(recipe, _)| recipe.eq_ignore_ascii_case(&bare)) {
+        let text = match self.recipes().find(|(recipe, _)| recipe.eq_ignore_ascii_case(&bare)) {
             _ if config.is_file() => read_text(config)?,
-            Some((_, text)) => (*text).to_owned(),
-            None => bail!("there is no file or recipe {name}"; "the recipes are {}", RECIPES.map(|r| r.0).join(", ")),
+            Some((_, text)) => text.to_owned(),
+            None => bail!("there is no file or recipe {name}"; "the recipes are {}", self.recipe_names()),
         };
         flatten(text.parse().at(config)?).into_iter().try_for_each(|(key, value)| self.put(&key, value, &name))
     }
@@ -62,47 +90,60 @@ impl Layers {
     }
 
     fn put(&mut self, key: &str, value: Value, source: &str) -> Result<()> {
-        let Some(slot) = self.0.get_mut(key) else {
-            let help = match self.likely_key(key) {
+        let own = self.heads.iter().flat_map(|head| head.defaults().into_keys());
+        let known: IndexSet<String> = self.values.keys().cloned().chain(own).collect();
+        if !known.contains(key) {
+            let help = match likely_key(key, &known) {
                 Some(known) => format!("did you mean `{known}`?"),
-                None => {
-                    format!("the settings are {}", self.0.keys().map(String::as_str).collect::<Vec<_>>().join(", "))
-                }
+                None => format!("the settings are {}", Vec::from_iter(known).join(", ")),
             };
             return Err(Error::new(format!("{source}: there is no setting `{key}`")).with_help(help));
-        };
+        }
         let value = match value {
-            Value::String(kind) if key.ends_with(".kind") => Value::String(kind.to_lowercase()),
+            Value::String(kind) if key.ends_with(".kind") || key.ends_with("_on_device") => {
+                Value::String(kind.to_lowercase())
+            }
             other => other,
         };
-        *slot = (value, source.into());
+        self.values.insert(key.into(), (value, source.into()));
         Ok(())
     }
 
-    /// The key that `slip` stands for, which may also lack its section or be in the wrong one.
-    fn likely_key(&self, slip: &str) -> Option<&str> {
-        fn leaf(key: &str) -> &str {
-            key.rsplit('.').next().unwrap_or(key)
-        }
-        let keys = || self.0.keys().map(String::as_str);
-        let wanted = if leaf(slip) == "lr" { "learning_rate" } else { closest(leaf(slip), keys().map(leaf))? };
-        let mut candidates = keys().filter(|key| leaf(key) == wanted);
-        closest(slip, candidates.clone()).or_else(|| candidates.next())
+    fn head(&self) -> Option<&Declaration> {
+        self.heads.iter().find(|head| self.values["head.kind"].0.as_str() == Some(head.kind))
+    }
+
+    /// What was given, then the defaults of the chosen head's own keys.
+    fn in_force(&self) -> Values {
+        let mut values = self.values.clone();
+        values.extend(
+            self.head().into_iter().flat_map(Declaration::defaults).filter(|(key, _)| !self.values.contains_key(key)),
+        );
+        values
     }
 
     pub fn resolve(&self) -> Result<Settings> {
+        let values = self.in_force();
+        let wrong = |key: &str, cause: &str| match values.get(key) {
+            Some((value, source)) => Error::new(format!("{source}: {key} = {value}: {cause}")),
+            None => Error::new(format!("{key}: {cause}")),
+        };
+        let Some(head) = self.head() else {
+            let kinds = Vec::from_iter(self.heads.iter().map(|head| head.kind));
+            return Err(wrong("head.kind", &format!("expected one of {}", kinds.join(", "))));
+        };
+        let (shared, own) = (defaults_in(DEFAULT.1), head.defaults());
+        if let Some(key) = values.keys().find(|&key| !shared.contains_key(key) && !own.contains_key(key)) {
+            return Err(wrong(key, &format!("the {} head has no such setting", head.kind)));
+        }
         let mut table = Table::new();
-        for (key, (value, _)) in &self.0 {
+        for (key, (value, _)) in &values {
             match key.split_once('.') {
                 None => table.insert(key.clone(), value.clone()),
                 Some((section, key)) => (table.entry(section).or_insert(Table::new().into()).as_table_mut())
                     .and_then(|section| section.insert(key.into(), value.clone())),
             };
         }
-        let wrong = |key: &str, cause: &str| match self.0.get(key) {
-            Some((value, source)) => Error::new(format!("{source}: {key} = {value}: {cause}")),
-            None => Error::new(format!("{key}: {cause}")),
-        };
         let settings: Settings = serde_path_to_error::deserialize(Value::Table(table))
             .map_err(|error| wrong(&error.path().to_string(), error.inner().message()))?;
         settings
@@ -111,13 +152,24 @@ impl Layers {
     }
 
     /// The settings in force, as `key = value` lists under each source.
-    pub fn by_source(&self) -> BTreeMap<&str, Vec<String>> {
-        let mut sources: BTreeMap<&str, Vec<String>> = BTreeMap::new();
-        for (key, (value, source)) in &self.0 {
+    pub fn by_source(&self) -> BTreeMap<String, Vec<String>> {
+        let mut sources: BTreeMap<String, Vec<String>> = BTreeMap::new();
+        for (key, (value, source)) in self.in_force() {
             sources.entry(source).or_default().push(format!("{key} = {value}"));
         }
         sources
     }
+}
+
+/// The key that `slip` stands for, which may also lack its section or be in the wrong one.
+fn likely_key<'a>(slip: &str, known: &'a IndexSet<String>) -> Option<&'a str> {
+    fn leaf(key: &str) -> &str {
+        key.rsplit('.').next().unwrap_or(key)
+    }
+    let keys = || known.iter().map(String::as_str);
+    let wanted = if leaf(slip) == "lr" { "learning_rate" } else { closest(leaf(slip), keys().map(leaf))? };
+    let mut candidates = keys().filter(|key| leaf(key) == wanted);
+    closest(slip, candidates.clone()).or_else(|| candidates.next())
 }
 
 fn read_text(path: &Path) -> Result<String> {
@@ -141,23 +193,26 @@ pub(super) fn flatten(table: Table) -> IndexMap<String, Value> {
 mod tests {
     use super::*;
 
-    fn set(assignment: &str) -> Result<Settings> {
-        let mut layers = Layers::defaults();
-        layers.apply_assignment(assignment, "--set")?;
+    /// Applies assignments, which commas divide, where there are two heads and one has a key of its own.
+    fn set(assignments: &str) -> Result<Settings> {
+        let heads = [("default", ""), ("deep", "layers = 4")];
+        let mut layers =
+            Layers::defaults(heads.map(|(kind, settings)| Declaration { kind, settings, recipes: &[] }).into());
+        assignments.split(", ").try_for_each(|assignment| layers.apply_assignment(assignment, "--set"))?;
         layers.resolve()
     }
 
     #[test]
-    fn every_file_in_configs_is_a_recipe_by_name() {
-        let files: Vec<_> = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/configs")).unwrap().collect();
-        assert_eq!(files.len(), RECIPES.len());
-        for file in files {
-            let path = file.unwrap().path();
-            let (mut by_path, mut by_name) = (Layers::defaults(), Layers::defaults());
-            by_path.apply_config(&path).unwrap();
-            by_name.apply_config(Path::new(path.file_stem().unwrap())).unwrap();
-            assert_eq!(by_path.resolve().unwrap(), by_name.resolve().unwrap());
-        }
+    fn a_head_has_keys_of_its_own_that_no_other_takes() {
+        assert_eq!(set("head.kind=deep").unwrap().head.own["layers"], Value::Integer(4));
+        let deeper = set("head.layers=6, head.kind=deep").unwrap();
+        assert_eq!(set("head.kind=deep").unwrap().differences(&deeper), ["head.layers is 6 instead of 4"]);
+        assert_eq!(serde_json::from_str::<Settings>(&serde_json::to_string(&deeper).unwrap()).unwrap(), deeper);
+        assert!(set("seed=0").unwrap().head.own.is_empty());
+        let error = set("head.layers=6").unwrap_err();
+        assert_eq!(error.to_string(), "--set: head.layers = 6: the default head has no such setting");
+        let error = set("head.kind=wide").unwrap_err();
+        assert_eq!(error.to_string(), "--set: head.kind = \"wide\": expected one of default, deep");
     }
 
     #[test]
@@ -179,7 +234,7 @@ mod tests {
         assert_eq!(set("head.dropout = 0").unwrap().head.dropout, 0.0);
         assert_eq!(set("head.dropout=.25").unwrap().head.dropout, 0.25);
         assert_eq!(set("optimizer.learning_rate=1e-4").unwrap().optimizer.learning_rate, 1e-4);
-        assert_eq!(set("head.kind=RelDN").unwrap(), set("head.kind=\"reldn\"").unwrap());
+        assert_eq!(set("head.kind=Deep").unwrap(), set("head.kind=\"deep\"").unwrap());
     }
 
     #[test]

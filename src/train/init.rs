@@ -4,18 +4,19 @@ use serde::de::IgnoredAny;
 
 use crate::device::fill;
 use crate::error::{Result, bail};
-use crate::head::{Blueprint, Parameters, Side};
+use crate::model::{Axis, ModelSpec, Parameters};
 use crate::progress::Progress;
 use crate::run::{HEAD, Run, read_checked};
 use crate::scene::Vocabulary;
 use crate::text::{few, grouped};
 
-/// An error unless `from`'s weights mean the same in a model built from `blueprint`.
+/// An error unless `from`'s weights mean the same in `to`'s model.
 pub(super) fn check(from: &Run, to: &Run) -> Result<()> {
-    let (old, new) = (&from.blueprint.settings, &to.blueprint.settings);
+    let (old, new) = (&from.spec.settings, &to.spec.settings);
     let mut differences = from.manifest.cache.header.detector.differences(&to.manifest.cache.header.detector);
     let shaping = |difference: &String| {
-        ["head.kind ", "head.width ", "head.spatial "].iter().any(|key| difference.starts_with(key))
+        let key = difference.strip_prefix("head.").and_then(|rest| rest.split(' ').next());
+        key.is_some_and(|key| to.spec.head.shapes_weights(key))
     };
     differences.extend(old.differences(new).into_iter().filter(shaping));
     if !differences.is_empty() {
@@ -28,36 +29,31 @@ pub(super) fn check(from: &Run, to: &Run) -> Result<()> {
 }
 
 /// Overwrites every weight that `from` has too. Those of new classes and predicates keep their fresh values.
-pub(super) fn carry_over(
-    from: &Run,
-    blueprint: &Blueprint,
-    parameters: &Parameters,
-    progress: &dyn Progress,
-) -> Result<()> {
-    let (old, new) = (&from.blueprint.vocabulary, &blueprint.vocabulary);
+pub(super) fn carry_over(from: &Run, spec: &ModelSpec, parameters: &Parameters, progress: &dyn Progress) -> Result<()> {
+    let (old, new) = (&from.spec.vocabulary, &spec.vocabulary);
     let classes = Vocabulary::match_names(&new.classes, &old.classes);
     let predicates = Vocabulary::match_names(&new.predicates, &old.predicates);
     let class_pair =
-        |[s, o]: [u32; 2]| from.blueprint.prior.row([classes[s as usize]?, classes[o as usize]?]).map(|row| row as u32);
-    let class_pairs: Vec<_> = blueprint.prior.pairs.iter().map(|pair| class_pair(pair.classes)).collect();
+        |[s, o]: [u32; 2]| from.spec.prior.row([classes[s as usize]?, classes[o as usize]?]).map(|row| row as u32);
+    let class_pairs: Vec<_> = spec.prior.pairs.iter().map(|pair| class_pair(pair.classes)).collect();
     let after_one = |places: &[Option<u32>]| {
         std::iter::once(Some(0)).chain(places.iter().map(|place| place.map(|i| i + 1))).collect()
     };
-    // For each new index along a side, the old one; and the old side's length.
-    let along = |side: Side| -> (Vec<Option<u32>>, usize) {
-        match side {
-            Side::Plain(len) => ((0..len as u32).map(Some).collect(), len),
-            Side::Classes => (classes.clone(), old.classes.len()),
-            Side::UnknownAndClasses => (after_one(&classes), 1 + old.classes.len()),
-            Side::NoneAndPredicates => (after_one(&predicates), 1 + old.predicates.len()),
-            Side::ClassPairs => (after_one(&class_pairs), 1 + from.blueprint.prior.pairs.len()),
+    // For each new index along an axis, the old one; and the old axis's length.
+    let along = |axis: Axis| -> (Vec<Option<u32>>, usize) {
+        match axis {
+            Axis::Plain(len) => ((0..len as u32).map(Some).collect(), len),
+            Axis::Classes => (classes.clone(), old.classes.len()),
+            Axis::UnknownAndClasses => (after_one(&classes), 1 + old.classes.len()),
+            Axis::NoneAndPredicates => (after_one(&predicates), 1 + old.predicates.len()),
+            Axis::ClassPairs => (after_one(&class_pairs), 1 + from.spec.prior.pairs.len()),
         }
     };
 
     let (file, IgnoredAny) = read_checked(&from.dir.join(HEAD))?;
     let mut weights = parameters.to_host();
     for parameter in &parameters.list {
-        let (places, shape): (Vec<_>, Vec<_>) = parameter.sides.iter().map(|&side| along(side)).unzip();
+        let (places, shape): (Vec<_>, Vec<_>) = parameter.axes.iter().map(|&axis| along(axis)).unzip();
         let stored = file.column::<f32>(&parameter.name, &shape)?;
         let sources = places.iter().zip(&shape).fold(vec![Some(0)], |outer, (places, len)| {
             outer

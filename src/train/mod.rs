@@ -3,31 +3,33 @@
 mod fit;
 mod folder;
 mod init;
-mod loader;
+mod learner;
 mod optimizer;
-mod order;
 mod state;
 mod step;
 #[cfg(test)]
 mod tests;
 mod trainer;
+mod upload;
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::cache::Corpus;
+use crate::cache::LabelledCache;
 use crate::device::{Compute, Device};
 use crate::error::{Result, bail};
-use crate::head::Blueprint;
+use crate::model::{ModelSpec, default_layers};
 use crate::progress::Progress;
-use crate::run::{CacheRecord, Manifest, Place, Run, is_run, open_corpus};
+use crate::run::{CHECKPOINT, CacheRecord, Manifest, Place, Run, is_run, open_data};
 use crate::scene::Vocabulary;
 use crate::settings::{Layers, Settings};
 use crate::text::{count, few};
-pub(crate) use loader::Loader;
-pub(crate) use order::epoch_order;
+pub(crate) use fit::first_limit;
 use trainer::Trainer;
+pub(crate) use upload::plan;
 
 const NOT_FINITE: &str = "the last good checkpoint is kept; try a lower optimizer.learning_rate, or set optimizer.clip";
 
@@ -84,69 +86,124 @@ pub fn train(
     options: &TrainOptions,
     progress: &dyn Progress,
 ) -> Result<TrainReport> {
-    let (cache, dir) = (cache.as_ref(), run.as_ref());
-    let earlier = (options.resume && is_run(dir)).then(|| Run::open(dir)).transpose()?;
-    let layers = layers(options, earlier.as_ref())?;
-    let settings = layers.resolve()?;
-    let recorded =
-        |place: fn(&Manifest) -> &Option<Place>| Some(place(&earlier.as_ref()?.manifest).as_ref()?.find(dir));
-    let labels = options.labels.clone().or_else(|| recorded(|manifest| &manifest.labels));
-    let init = options.init.clone().or_else(|| recorded(|manifest| &manifest.init));
+    let job = Job::open(cache.as_ref(), run.as_ref(), options, progress)?;
+    let _held = job.verify()?;
+    let (run, init) = job.count()?;
+    job.run_loop(run, init.as_ref())
+}
 
-    let device = Device::open(options.compute, progress)?;
-    if settings.run.mixed_precision && !device.has_bf16() {
-        bail!("run.mixed_precision needs bfloat16, which the {} lacks", device.name(); "leave it off: the head is small in f32");
-    }
-    let corpus = open_corpus(cache, labels.as_deref(), progress)?.shuffled(settings.diagnostics.shuffle_features);
-    let (images, held_out) = choose_images(&corpus, &settings, progress)?;
-    corpus.verify(images.iter().chain(&held_out).copied(), progress)?;
-    let _held = folder::hold(dir, options.resume, progress)?;
-    let mut run = describe_run(dir, &corpus, settings, &images, &held_out)?;
-    run.manifest.labels = labels.map(|path| Place::new(&path, dir)).transpose()?;
-    // Under the lock, look again: another trainer may have begun and ended in between.
-    if is_run(dir) {
-        let earlier = Run::open(dir)?;
-        folder::check_resumable(dir, &earlier.manifest, &run.manifest)?;
-        // The prompts' embeddings may have been computed again since, on another device.
-        run.blueprint.class_layer = earlier.blueprint.class_layer;
-        run.blueprint.scaling = earlier.blueprint.scaling;
-        run.manifest.splits = earlier.manifest.splits;
-        run.manifest.init = earlier.manifest.init;
-    }
-    let init = init.filter(|_| !dir.join(crate::run::CHECKPOINT).exists()).map(Run::open).transpose()?;
-    if let Some(init) = &init {
-        init::check(init, &run)?;
-        run.blueprint.scaling = init.blueprint.scaling.clone();
-        run.manifest.init = Some(Place::new(&init.dir, dir)?);
+/// One call of [`train`], once all that it needs is open.
+struct Job<'a> {
+    dir: &'a Path,
+    resume: bool,
+    layers: Layers,
+    settings: Settings,
+    labels: Option<PathBuf>,
+    init: Option<PathBuf>,
+    device: Device,
+    data: LabelledCache,
+    images: Vec<usize>,
+    held_out: Vec<usize>,
+    progress: &'a dyn Progress,
+}
+
+impl<'a> Job<'a> {
+    /// Resolves the settings, opens the device and the cache, and chooses the images. It writes nothing.
+    fn open(cache: &Path, dir: &'a Path, options: &TrainOptions, progress: &'a dyn Progress) -> Result<Self> {
+        let earlier = (options.resume && is_run(dir)).then(|| Run::open(dir)).transpose()?;
+        let layers = layers(options, earlier.as_ref())?;
+        let settings = layers.resolve()?;
+        let recorded =
+            |place: fn(&Manifest) -> &Option<Place>| Some(place(&earlier.as_ref()?.manifest).as_ref()?.find(dir));
+        let labels = options.labels.clone().or_else(|| recorded(|manifest| &manifest.labels));
+        let init = options.init.clone().or_else(|| recorded(|manifest| &manifest.init));
+
+        let device = Device::open(options.compute, progress)?.measured()?;
+        if settings.run.mixed_precision && !device.has_bf16() {
+            bail!("run.mixed_precision needs bfloat16, which the {} lacks", device.name(); "leave it off: the head is small in f32");
+        }
+        let data = open_data(cache, labels.as_deref(), progress)?.shuffled(settings.diagnostics.shuffle_features);
+        let (images, held_out) = choose_images(&data, &settings, progress)?;
+        Ok(Self {
+            dir,
+            resume: options.resume,
+            layers,
+            settings,
+            labels,
+            init,
+            device,
+            data,
+            images,
+            held_out,
+            progress,
+        })
     }
 
-    for (source, settings) in layers.by_source() {
-        progress.note(&format!("settings from {source}: {}", settings.join(", ")));
+    /// Checks the shards, and that the folder may be written to. It is ours for as long as the returned file lives.
+    fn verify(&self) -> Result<File> {
+        self.data.verify(self.images.iter().chain(&self.held_out).copied(), self.progress)?;
+        folder::hold(self.dir, self.resume, self.progress)
     }
-    note_unprompted(&run.blueprint, progress);
-    let loader = Loader { blueprint: &run.blueprint, corpus: &corpus, images: &images };
-    let steps = run.blueprint.settings.epochs * loader.steps_per_epoch();
-    if steps < FEW_STEPS && run.blueprint.layout.width > 0 {
-        let steps = count(steps, "step");
-        progress.note(&format!(
-            "this is only {steps}; what features alone show takes some {FEW_STEPS} to learn, so consider more --epochs"
-        ));
+
+    /// Counts the prior and measures the features. Returns the run, and the one whose weights it starts from.
+    fn count(&self) -> Result<(Run, Option<Run>)> {
+        let (dir, cache, labels) = (self.dir, self.data.cache(), self.data.labels());
+        let record = CacheRecord {
+            place: Place::new(cache.dir(), dir)?,
+            header: cache.header().clone(),
+            vocabulary: Some(cache.labels().vocabulary().clone()).filter(|own| own != labels.vocabulary()),
+            contents: self.data.contents_hash(self.images.iter().chain(&self.held_out).copied()),
+        };
+        let mut manifest = Manifest::new(self.settings.clone(), record, labels.digests(), labels.vocabulary().clone());
+        manifest.labels = self.labels.as_ref().map(|path| Place::new(path, dir)).transpose()?;
+        let mut spec = ModelSpec::for_training(self.settings.clone(), &self.data, &self.images)?;
+        // Under the lock, look again: another trainer may have begun and ended in between.
+        if is_run(dir) {
+            let earlier = Run::open(dir)?;
+            folder::check_resumable(dir, &earlier.manifest, &manifest)?;
+            // The prompts' embeddings may have been computed again since, on another device.
+            (spec.class_layer, spec.scaling) = (earlier.spec.class_layer.clone(), earlier.spec.scaling.clone());
+            (manifest.splits, manifest.init) = (earlier.manifest.splits, earlier.manifest.init);
+        }
+        let init = self.init.as_ref().filter(|_| !dir.join(CHECKPOINT).exists()).map(Run::open).transpose()?;
+        if let Some(init) = &init {
+            spec.scaling = init.spec.scaling.clone();
+            manifest.init = Some(Place::new(&init.dir, dir)?);
+        }
+        let run = Run { dir: dir.to_owned(), manifest, spec: spec.into() };
+        init.iter().try_for_each(|init| init::check(init, &run))?;
+        Ok((run, init))
     }
-    let (learner, cut) = fit::fit(loader, &device, progress)?;
-    if let Some(init) = &init {
-        init::carry_over(init, &run.blueprint, &learner.model.parameters, progress)?;
+
+    /// Proves that the run fits its budget, writes its folder, and trains.
+    fn run_loop(&self, mut run: Run, init: Option<&Run>) -> Result<TrainReport> {
+        let spec = Arc::clone(&run.spec);
+        let loader = spec.loader(&self.data, &self.images);
+        self.introduce(&spec, spec.settings.epochs * loader.steps_per_epoch());
+        let learner = fit::fit(&spec, loader, &self.device, self.progress)?;
+        init.iter().try_for_each(|init| init::carry_over(init, &spec, &learner.model.parameters, self.progress))?;
+        run.write()?;
+        Trainer::start(&run, loader, &self.held_out, learner, &self.device, self.progress)?.run()
     }
-    run.write()?;
-    let loader = Loader { blueprint: &run.blueprint, corpus: &corpus, images: &images };
-    Trainer::start(&run, loader, &held_out, learner, cut, &device, progress)?.run()
+
+    fn introduce(&self, spec: &ModelSpec, steps: usize) {
+        for (source, settings) in self.layers.by_source() {
+            self.progress.note(&format!("settings from {source}: {}", settings.join(", ")));
+        }
+        note_unprompted(spec, self.progress);
+        if steps < FEW_STEPS && spec.layout.width > 0 {
+            let steps = count(steps, "step");
+            self.progress.note(&format!(
+                "this is only {steps}; what features alone show takes some {FEW_STEPS} to learn, so consider more --epochs"
+            ));
+        }
+    }
 }
 
 /// A resumed run keeps its settings unless a recipe is named again.
 fn layers(options: &TrainOptions, earlier: Option<&Run>) -> Result<Layers> {
-    let mut layers = match earlier.filter(|_| options.config.is_none()) {
-        Some(run) => Layers::of_run(&run.manifest.settings),
-        None => Layers::defaults(),
-    };
+    let mut layers = default_layers();
+    earlier.filter(|_| options.config.is_none()).into_iter().for_each(|run| layers.apply_run(&run.manifest.settings));
     options.config.iter().try_for_each(|config| layers.apply_config(config))?;
     options.set.iter().try_for_each(|assignment| layers.apply_assignment(assignment, "--set"))?;
     options.epochs.iter().try_for_each(|epochs| layers.apply_assignment(&format!("epochs={epochs}"), "--epochs"))?;
@@ -155,16 +212,20 @@ fn layers(options: &TrainOptions, earlier: Option<&Run>) -> Result<Layers> {
 }
 
 /// The images to train on and to validate on. One without a relation is taken to be unannotated, not empty.
-fn choose_images(corpus: &Corpus, settings: &Settings, progress: &dyn Progress) -> Result<(Vec<usize>, Vec<usize>)> {
-    let labels = corpus.labels();
+fn choose_images(
+    data: &LabelledCache,
+    settings: &Settings,
+    progress: &dyn Progress,
+) -> Result<(Vec<usize>, Vec<usize>)> {
+    let labels = data.labels();
     let (mut images, mut held_out) = labels.train_and_val(settings.validation.share);
     let all = images.len();
-    images.retain(|&image| corpus.has_features(image) && labels.relation_count(image) > 0);
+    images.retain(|&image| data.has_features(image) && labels.relation_count(image) > 0);
     held_out.retain(|&image| labels.relation_count(image) > 0);
     if images.is_empty() {
         bail!(
             "there is nothing to train on: no image of the train split has both relations and features";
-            "the labels' splits are {}; `relcache inspect {}` counts them", few(labels.split_names(), 10), corpus.cache().dir().display()
+            "the labels' splits are {}; `relcache inspect {}` counts them", few(labels.split_names(), 10), data.cache().dir().display()
         );
     }
     let left_out = if all > images.len() {
@@ -180,23 +241,9 @@ fn choose_images(corpus: &Corpus, settings: &Settings, progress: &dyn Progress) 
     Ok((images, held_out))
 }
 
-fn describe_run(dir: &Path, corpus: &Corpus, settings: Settings, images: &[usize], held_out: &[usize]) -> Result<Run> {
-    let (cache, labels) = (corpus.cache(), corpus.labels());
-    let vocabulary = labels.vocabulary().clone();
-    let record = CacheRecord {
-        place: Place::new(cache.dir(), dir)?,
-        header: cache.header().clone(),
-        vocabulary: Some(cache.labels().vocabulary().clone()).filter(|own| *own != vocabulary),
-        contents: corpus.contents_hash(images.iter().chain(held_out).copied()),
-    };
-    let manifest = Manifest::new(settings.clone(), record, labels.digests(), vocabulary);
-    let blueprint = Blueprint::for_training(settings, corpus, images)?;
-    Ok(Run { dir: dir.to_owned(), manifest, blueprint })
-}
-
-fn note_unprompted(blueprint: &Blueprint, progress: &dyn Progress) {
-    let Some(layer) = &blueprint.class_layer else { return };
-    let classes = &blueprint.vocabulary.classes;
+fn note_unprompted(spec: &ModelSpec, progress: &dyn Progress) {
+    let Some(layer) = &spec.class_layer else { return };
+    let classes = &spec.vocabulary.classes;
     let places = Vocabulary::match_names(classes, &layer.labels);
     let unknown: Vec<_> =
         classes.iter().zip(places).filter(|(_, place)| place.is_none()).map(|(class, _)| class).collect();

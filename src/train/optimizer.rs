@@ -6,7 +6,7 @@ use tch::{Kind, Tensor};
 
 use crate::device::{adamw, fill, sgd};
 use crate::error::Result;
-use crate::head::{Group, Parameters, slice};
+use crate::model::{Group, Parameters, slice};
 use crate::settings::{self, OptimizerKind};
 
 const CLASSIFIER_DECAY: f64 = 0.05;
@@ -17,11 +17,14 @@ pub(super) struct Optimizer {
     steps: usize,
     /// Laid out like the weights. SGD's momentum is the first.
     moments: [Tensor; 2],
+    /// For each group: its share of the weights, of the gradient and of both moments.
+    groups: Vec<(Group, [Tensor; 4])>,
     /// A running mean of the weights, if the settings ask for one. It is what is validated and kept.
     average: Option<Tensor>,
     /// Scalars that the update reads on the device, made once so that an update allocates nothing.
     step_number: Tensor,
-    divisor: Tensor,
+    /// What clipping divides the gradient by.
+    divisor: Option<Tensor>,
 }
 
 impl Optimizer {
@@ -29,7 +32,11 @@ impl Optimizer {
         let one = || Tensor::ones([], (Kind::Float, parameters.weights.device()));
         let moments = [0, 1].map(|_| parameters.weights.zeros_like());
         let average = (settings.average > 0.0).then(|| parameters.weights.zeros_like());
-        Self { settings: settings.clone(), steps, moments, average, step_number: one(), divisor: one() }
+        let buffers = [&parameters.weights, &parameters.gradient, &moments[0], &moments[1]];
+        let groups =
+            parameters.groups.iter().map(|(group, span)| (*group, buffers.map(|buffer| slice(buffer, span)))).collect();
+        let divisor = (settings.clip > 0.0).then(one);
+        Self { settings: settings.clone(), steps, moments, groups, average, step_number: one(), divisor }
     }
 
     /// Every buffer that a checkpoint must hold, under its name there.
@@ -69,22 +76,16 @@ impl Optimizer {
     /// weight has changed, so a step that runs out of memory has changed none.
     pub fn update(&mut self, parameters: &Parameters, step: usize) -> Result<()> {
         let _no_grad = tch::no_grad_guard();
-        if self.settings.clip > 0.0 {
-            self.divisor.copy_(&(parameters.gradient.norm() / self.settings.clip).clamp_min(1.0));
+        if let Some(divisor) = &mut self.divisor {
+            divisor.copy_(&(parameters.gradient.norm() / self.settings.clip).clamp_min(1.0));
         }
         let _ = self.step_number.fill_((step + 1) as f64);
-        for (group, span) in &parameters.groups {
-            let (weights, gradient) = (slice(&parameters.weights, span), slice(&parameters.gradient, span));
-            let [first, second] = self.moments.each_ref().map(|moment| slice(moment, span));
+        let divisor = self.divisor.as_ref();
+        for (group, [weights, gradient, first, second]) in &self.groups {
             let adamw = |rate, decay| {
-                adamw(
-                    [&weights, &gradient, &first, &second, &self.step_number, &self.divisor],
-                    rate,
-                    [0.9, 0.999],
-                    decay,
-                )
+                adamw([weights, gradient, first, second, &self.step_number], divisor, rate, [0.9, 0.999], decay)
             };
-            let sgd = |rate, decay| sgd([&weights, &gradient, &first, &self.divisor], rate, 0.9, decay);
+            let sgd = |rate, decay| sgd([weights, gradient, first], divisor, rate, 0.9, decay);
             match (group, self.settings.kind) {
                 (Group::Classifier, _) => {
                     adamw(self.settings.classifier_rate * self.schedule(OptimizerKind::Adamw, step), CLASSIFIER_DECAY)

@@ -3,12 +3,13 @@
 
 use std::path::Path;
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::optimizer::Optimizer;
 use crate::device::download;
 use crate::error::{Result, bail};
-use crate::head::{LOSS_PARTS, Parameters};
+use crate::model::Parameters;
 use crate::run::{CHECKPOINT, Epoch, HEAD, read_checked, write_checked};
 use crate::store::TensorWriter;
 
@@ -20,13 +21,35 @@ pub(super) struct State {
     pub step: usize,
     /// The epochs that are trained and validated.
     pub history: Vec<Epoch>,
-    /// Sums over the steps of the epoch in hand.
-    pub loss_parts: [f64; LOSS_PARTS.len()],
+    /// Sums over the steps of the epoch in hand. The two lists of the losses run side by side.
+    #[serde(default = "unstated_losses")]
+    loss_names: Vec<String>,
+    loss_parts: Vec<f64>,
     pub waiting_seconds: f64,
     pub computing_seconds: f64,
 }
 
+/// The losses of a checkpoint that does not name them.
+fn unstated_losses() -> Vec<String> {
+    ["classes", "detections", "relatedness", "predicates", "contrastive"].map(String::from).into()
+}
+
 impl State {
+    /// Each loss's sum over the steps of the epoch in hand.
+    pub fn losses(&self) -> IndexMap<String, f64> {
+        self.loss_names.iter().cloned().zip(self.loss_parts.iter().copied()).collect()
+    }
+
+    pub fn set_losses(&mut self, losses: IndexMap<String, f64>) {
+        (self.loss_names, self.loss_parts) = losses.into_iter().unzip();
+    }
+
+    /// Closes the epoch in hand with its `record`.
+    pub fn end_epoch(&mut self, record: Epoch) {
+        self.history.push(record);
+        *self = Self { step: self.step, history: std::mem::take(&mut self.history), ..Default::default() };
+    }
+
     pub fn save(&self, run: &Path, parameters: &Parameters, optimizer: &Optimizer) -> Result<()> {
         let moments = optimizer.buffers().map(|(name, buffer)| (name, download::<f32>(buffer)));
         let buffers: Vec<_> = std::iter::once((WEIGHTS, parameters.to_host())).chain(moments).collect();

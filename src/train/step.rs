@@ -1,64 +1,65 @@
-//! One piece's loss and gradient.
+//! One micro-batch's losses and gradient.
 
-use tch::{Device, Kind, Tensor};
+use tch::{Kind, Tensor};
 
-use super::loader::Piece;
-use crate::device::{Autocast, upload};
+use super::upload::{Inputs, MicroBatch, MicroBatchPairs};
+use crate::device::{Autocast, backward};
 use crate::error::Result;
-use crate::head::{Blueprint, Model, PairBatch};
+use crate::loss::{Logits, Losses};
+use crate::model::{Model, ModelSpec, Pairs};
 
-/// Adds the piece's share of its step's gradient to the model's, and returns its share of each part of the loss.
+/// Returns the micro-batch's losses, summed over its images, and adds their gradient times `share` to the model's.
 ///
-/// An image whose pairs come in several batches gets the gradient that it would get whole, whatever the loss: its
-/// logits are first computed without keeping their activations, the loss is differentiated as far as the logits,
-/// and then each batch is computed again to carry its rows of that slope back.
-pub(super) fn accumulate(blueprint: &Blueprint, model: &Model, piece: &Piece, device: Device) -> Result<Tensor> {
-    let precision = || blueprint.settings.run.mixed_precision.then(|| Autocast::bf16(device)).transpose();
-    let relate = |encoded: &[Tensor], batch: &PairBatch| -> Result<Tensor> {
+/// An image whose pairs come in chunks gets the gradient that it would get whole, whatever the loss: its logits are
+/// first computed without keeping their activations, the loss is differentiated as far as the logits, and then each
+/// chunk is computed again to carry its rows of that gradient back.
+pub(super) fn accumulate(
+    spec: &ModelSpec,
+    model: &Model,
+    inputs: &Inputs,
+    batch: MicroBatch,
+    share: &Tensor,
+) -> Result<Losses> {
+    let precision = || spec.settings.run.mixed_precision.then(|| Autocast::bf16(model.device)).transpose();
+    let relate = |encoded: &[Tensor], pairs: &Pairs| -> Result<Tensor> {
         let _precision = precision()?;
-        Ok(model.head.relate(encoded, &batch.upload(blueprint, device)).to_kind(Kind::Float))
+        let logits = model.head.relate(encoded, pairs);
+        Ok(if logits.kind() == Kind::Float { logits } else { logits.to_kind(Kind::Float) })
     };
-    let objects = piece.objects.upload(blueprint, model, device);
-    let classified = model
-        .classifier
-        .as_ref()
-        .map(|classifier| [classifier.class_logits(&objects), classifier.keep_logits(&objects)]);
-    let encoded = {
+    let encoded: Vec<Vec<Tensor>> = {
         let _precision = precision()?;
-        model.head.encode(&objects, &upload(&piece.labels, &[piece.labels.len() as i64], device))
+        batch.sets.iter().map(|objects| model.head.encode(objects)).collect()
     };
-    let loss = |logits: &Tensor| {
-        let parts =
-            piece.targets.loss(&blueprint.settings.loss, classified.as_ref(), logits) / piece.step_images as f64;
-        backward(parts.sum(None));
-        parts.detach()
+    let differentiate = |pairs: Option<Tensor>| -> Result<Losses> {
+        let classifier = model.classifier.as_ref().zip(batch.classifier.as_ref());
+        let classes = classifier.map(|(classifier, inputs)| classifier.class_logits(inputs));
+        let keep = classifier.and_then(|(classifier, inputs)| classifier.keep_logits(inputs));
+        let losses = batch.targets.losses(&spec.settings.loss, &inputs.columns, &Logits { classes, keep, pairs });
+        backward(losses.values().map(|loss| (loss, share)))?;
+        Ok(losses)
     };
-    if let [whole] = piece.pairs.as_slice() {
-        return Ok(loss(&relate(&encoded, whole)?));
-    }
+    let chunks = match &batch.pairs {
+        MicroBatchPairs::Chunks(chunks) => chunks,
+        MicroBatchPairs::Whole(sets) => {
+            let mut logits: Vec<Tensor> =
+                encoded.iter().zip(sets).map(|(encoded, pairs)| relate(encoded, pairs)).collect::<Result<_>>()?;
+            return differentiate(if logits.len() > 1 { Some(Tensor::cat(&logits, 0)) } else { logits.pop() });
+        }
+    };
 
     let logits = {
         let _no_grad = tch::no_grad_guard();
-        Tensor::cat(&piece.pairs.iter().map(|batch| relate(&encoded, batch)).collect::<Result<Vec<_>>>()?, 0)
+        let logits = chunks.iter().map(|chunk| relate(&encoded[chunk.set], &inputs.pairs(model, &chunk.pairs)));
+        Tensor::cat(&logits.collect::<Result<Vec<_>>>()?, 0)
     };
-    let parts = loss(&logits.set_requires_grad(true));
-    let leaves: Vec<Tensor> = encoded.iter().map(|tensor| tensor.detach().set_requires_grad(true)).collect();
-    let sizes: Vec<i64> = piece.pairs.iter().map(|batch| batch.len() as i64).collect();
-    for (batch, slope) in piece.pairs.iter().zip(logits.grad().split_with_sizes(&*sizes, 0)) {
-        backward((relate(&leaves, batch)? * slope).sum(None));
+    let losses = differentiate(Some(logits.set_requires_grad(true)))?;
+    let leaf = |tensor: &Tensor| tensor.detach().set_requires_grad(true);
+    let leaves: Vec<Vec<Tensor>> = encoded.iter().map(|set| set.iter().map(leaf).collect()).collect();
+    let sizes = Vec::from_iter(chunks.iter().map(|chunk| chunk.len as i64));
+    for (chunk, gradient) in chunks.iter().zip(logits.grad().split_with_sizes(&*sizes, 0)) {
+        backward([(&relate(&leaves[chunk.set], &inputs.pairs(model, &chunk.pairs))?, &gradient)])?;
     }
-    let carried = encoded.iter().zip(&leaves).filter(|(_, leaf)| leaf.grad().defined());
-    carried
-        .map(|(tensor, leaf)| (tensor * leaf.grad()).sum(Kind::Float))
-        .reduce(|a, b| a + b)
-        .into_iter()
-        .for_each(backward);
-    Ok(parts)
-}
-
-/// The frequency head on boxes alone has nothing to learn.
-fn backward(value: Tensor) {
-    if value.requires_grad() {
-        value.backward();
-    }
+    let gradients = Vec::from_iter(leaves.iter().flatten().map(Tensor::grad));
+    backward(encoded.iter().flatten().zip(&gradients).filter(|(_, gradient)| gradient.defined()))?;
+    Ok(losses)
 }

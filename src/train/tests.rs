@@ -1,141 +1,146 @@
-//! The gradient of a step, however it is cut.
+//! The gradient of a step, however it is divided and wherever its features are.
 
-use tch::Device as Torch;
+use tch::{Kind, Tensor};
 
-use super::step::accumulate;
+use super::learner::Learner;
 use super::*;
-use crate::cache::{Detection, Entry, Header, ImageFeatures, Layout, Origin, Outcome, Part, Storage, Writer};
-use crate::device::{download, fill};
-use crate::head::{LOSS_PARTS, Model};
-use crate::infer::Cut;
+use crate::batch::Share;
+use crate::batch::tests::random_data;
+use crate::cache::Storage;
+use crate::device::{DeviceChoice, download, fill};
+use crate::model::{Limit, ResidentRows};
 use crate::random::Random;
-use crate::scene::{BBox, Exif, Object, Relation, Scene, TRAIN};
 
-const WIDTH: usize = 12;
+const IMAGES: [usize; 4] = [0, 1, 2, 3];
+const WHOLE: usize = 1_000_000;
 
-/// Four images of seven objects, each object detected twice.
-fn random_corpus(dir: &Path) -> Corpus {
-    let names = |prefix: &str, count| (0..count).map(|i| format!("{prefix}{i}")).collect();
-    let vocabulary = Vocabulary { classes: names("class", 3), predicates: names("predicate", 4), ..Default::default() };
-    let layout = Layout { width: WIDTH, annotated: true, grid_side: 2, grid_width: WIDTH };
-    let header = Header::new(Origin::none(), layout, Storage::F16, Exif::Apply);
-    let writer = Writer::open(dir, &header, Part::WHOLE, String::new(), &()).unwrap();
-    let mut shards = writer.shards(&vocabulary.classes, 8).unwrap();
-    let mut scenes = Vec::new();
-    for image in 0..4 {
-        let random = &mut Random::keyed("corpus", &[image]);
-        let mut object = |_| {
-            let [x, y, w, h] = [0; 4].map(|_| 5.0 + 45.0 * random.unit());
-            Object { label: random.below(3) as u32, bbox: BBox::new(x, y, x + w, y + h), score: None }
-        };
-        let objects: Vec<Object> = (0..7).map(&mut object).collect();
-        let mut relation = |_| {
-            let [subject, predicate, object] = [7, 4, 7].map(|end| random.below(end) as u32);
-            Relation { subject, predicate, object, score: None }
-        };
-        let relations = (0..10).map(&mut relation).collect();
-        let found = objects.iter().flat_map(|object| [(object, 1.0), (object, 0.97)]);
-        let detections = found
-            .map(|(object, by)| Detection {
-                bbox: object.bbox.scaled(by, by),
-                label: object.label,
-                score: random.unit(),
-            })
-            .collect();
-        let [detection_features, annotated_features, grid] =
-            [14, 7, 4].map(|rows| (0..rows * WIDTH).map(|_| random.unit()).collect());
-        let features = ImageFeatures { detections, detection_features, annotated_features, grid };
-        let scene =
-            Scene { image: format!("{image}.jpg"), split: TRAIN.into(), size: Some([100, 100]), objects, relations };
-        shards
-            .push(Entry {
-                name: scene.image.clone(),
-                photo: String::new(),
-                size: [100, 100],
-                annotated: scene.boxes(),
-                features,
-            })
-            .unwrap();
-        scenes.push(scene);
-    }
-    shards.flush().unwrap();
-    let outcome = Outcome {
-        vocabulary: &vocabulary,
-        scenes: &scenes,
-        class_layer: None,
-        skipped: Vec::new(),
-        source: Default::default(),
+fn spec(data: &LabelledCache, recipe: &str, set: &str) -> ModelSpec {
+    let options = TrainOptions {
+        config: Some(recipe.into()),
+        set: vec![set.into(), "head.width=16".into()],
+        ..Default::default()
     };
-    Corpus::new(writer.finish(outcome).unwrap()).unwrap()
+    ModelSpec::for_training(layers(&options, None).unwrap().resolve().unwrap(), data, &IMAGES).unwrap()
 }
 
-/// The first step's loss and gradient, and each piece's number of batches of pairs.
-fn step(loader: Loader, piece_pairs: usize) -> (Vec<f32>, Vec<f32>, Vec<usize>) {
-    let model = Model::new(loader.blueprint, Torch::Cpu, true).unwrap();
+fn learner(spec: &ModelSpec, data: &LabelledCache, pairs: usize) -> Learner {
+    let device = Device::open(Compute { device: DeviceChoice::Cpu, memory: None }, &()).unwrap();
+    let learner = Learner::new(spec, spec.loader(data, &IMAGES), Limit::of_pairs(spec, pairs), &device).unwrap();
     // Layers that start at zero would hide the gradient of those before them.
-    let mut random = Random::keyed("weights", &[]);
-    fill(
-        &model.parameters.weights,
-        &Vec::from_iter((0..model.parameters.weights.numel()).map(|_| 0.3 * (random.unit() - 0.5))),
-    );
-    let (mut loss, mut batches) = (vec![0.0; LOSS_PARTS.len()], Vec::new());
-    loader.pieces(0, Cut::of(piece_pairs), |pieces| {
-        while let Some(piece) = pieces.next().unwrap() {
-            let parts = download::<f32>(&accumulate(loader.blueprint, &model, &piece, Torch::Cpu).unwrap());
-            loss.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part);
-            batches.push(piece.pairs.len());
+    let (weights, mut random) = (&learner.model.parameters.weights, Random::keyed("weights", &[]));
+    fill(weights, &Vec::from_iter((0..weights.numel()).map(|_| 0.3 * (random.unit() - 0.5))));
+    learner
+}
+
+struct Step {
+    losses: Vec<f32>,
+    gradient: Vec<f32>,
+    micro_batches: usize,
+}
+
+fn step(spec: &ModelSpec, data: &LabelledCache, mut learner: Learner) -> Step {
+    let (limit, rows) = (learner.limit, learner.resident_rows());
+    let assemble = |shares: &[Share]| plan(spec, shares, limit, rows.as_deref());
+    let uploads = spec.loader(data, &IMAGES).read_ahead(0, assemble, |groups| groups.next().unwrap().unwrap());
+    let mut positions = Vec::new();
+    for upload in uploads {
+        let (inputs, micro_batches) = upload.prepare(spec, &learner.model, learner.resident().as_deref());
+        for micro_batch in micro_batches {
+            positions.push(micro_batch.position);
+            learner.accumulate(spec, &inputs, micro_batch).unwrap();
         }
-    });
-    (loss, download(&model.parameters.gradient), batches)
+    }
+    let gradient = download(&learner.model.parameters.gradient);
+    learner.update(positions[0]).unwrap();
+    Step {
+        losses: learner.losses.read().values().map(|&loss| loss as f32).collect(),
+        gradient,
+        micro_batches: positions.len(),
+    }
 }
 
 fn largest_gap(a: &[f32], b: &[f32]) -> f32 {
-    a.iter().zip(b).map(|(a, b)| (a - b).abs()).fold(0.0, f32::max)
+    a.iter().zip(b).map(|(a, b)| (a - b).abs()).max_by(f32::total_cmp).unwrap()
 }
 
 #[test]
-fn the_smallest_cut_gives_the_loss_and_gradient_of_the_whole_step() {
+fn the_smallest_micro_batches_give_the_loss_and_gradient_of_the_whole_step() {
     let dir = tempfile::tempdir().unwrap();
-    let (corpus, images) = (random_corpus(dir.path()), [0, 1, 2, 3]);
+    let data = random_data(dir.path(), Storage::F16);
     for (recipe, set) in [
         ("default", "head.dropout=0"),
         ("default", "head.dropout=0.5"),
         ("default", "sampling.positives=8"),
         ("reldn", "sampling.negatives=40"),
     ] {
-        let options = TrainOptions {
-            config: Some(recipe.into()),
-            set: vec![set.into(), "head.width=16".into()],
-            ..Default::default()
-        };
-        let blueprint =
-            Blueprint::for_training(layers(&options, None).unwrap().resolve().unwrap(), &corpus, &images).unwrap();
-        let loader = Loader { blueprint: &blueprint, corpus: &corpus, images: &images };
-        let (loss, gradient, batches) = step(loader, 1_000_000);
-        assert_eq!(batches, [1]);
-        assert!(loss[..4].iter().all(|&part| part > 0.0) && (loss[4] > 0.0) == (recipe == "reldn"), "{loss:?}");
-        assert!(gradient.iter().filter(|slope| slope.abs() > 1e-4).count() > gradient.len() / 3);
+        let spec = spec(&data, recipe, set);
+        let Step { losses, gradient, micro_batches } = step(&spec, &data, learner(&spec, &data, WHOLE));
+        assert_eq!(micro_batches, 1);
+        assert!(losses[..4].iter().all(|&part| part > 0.0) && (losses[4] > 0.0) == (recipe == "reldn"), "{losses:?}");
+        assert!(gradient.iter().filter(|value| value.abs() > 1e-4).count() > gradient.len() / 3);
 
-        // One pair at a time cuts through every image, and through every anchor's pairs.
-        let (cut_loss, cut_gradient, batches) = step(loader, 1);
-        assert!(batches.len() == 4 && batches.iter().all(|&batches| batches > 30), "{batches:?}");
-        let gaps = (largest_gap(&loss, &cut_loss), largest_gap(&gradient, &cut_gradient));
-        println!("{recipe} with {set}: the loss differs by {:e} and the gradient by {:e}", gaps.0, gaps.1);
-        assert!(gaps.0 < 1e-5 && gaps.1 < 1e-5, "{recipe} with {set}: {gaps:?}");
+        // One pair at a time divides every image, and every anchor's pairs. 80 divides the step between its images.
+        for pairs in [1, 80] {
+            let divided = step(&spec, &data, learner(&spec, &data, pairs));
+            assert_eq!(divided.micro_batches, 4);
+            let gaps = (largest_gap(&losses, &divided.losses), largest_gap(&gradient, &divided.gradient));
+            println!("{recipe} with {set}: the loss differs by {:e} and the gradient by {:e}", gaps.0, gaps.1);
+            assert!(gaps.0 < 1e-5 && gaps.1 < 1e-5, "{recipe} with {set}: {gaps:?}");
+        }
+    }
+}
+
+/// The layers add their own gradients, so they are checked against the loss itself, one tensor of weights at a time.
+#[test]
+fn the_gradient_is_that_of_the_loss() {
+    let dir = tempfile::tempdir().unwrap();
+    let data = random_data(dir.path(), Storage::F16);
+    for (recipe, set) in [("default", "sampling.positives=8"), ("reldn", "loss.contrastive=[0, 0, 0]")] {
+        let spec = spec(&data, recipe, set);
+        let gradient = step(&spec, &data, learner(&spec, &data, WHOLE)).gradient;
+        for parameter in &learner(&spec, &data, WHOLE).model.parameters.list {
+            let own = Tensor::from_slice(&gradient[parameter.span.clone()]);
+            let norm = own.norm().double_value(&[]);
+            let loss_after = |distance: f64| {
+                let learner = learner(&spec, &data, WHOLE);
+                let mut weights = crate::model::slice(&learner.model.parameters.weights, &parameter.span);
+                weights += &own * (distance / norm);
+                Tensor::from_slice(&step(&spec, &data, learner).losses).sum(Kind::Double).double_value(&[])
+            };
+            let measured = (loss_after(0.02) - loss_after(-0.02)) / 0.04;
+            assert!(
+                (measured - norm).abs() < 0.02 * norm + 2e-4,
+                "{}: {norm}, where the loss says {measured}",
+                parameter.name
+            );
+        }
+    }
+}
+
+#[test]
+fn features_that_stay_on_the_device_give_the_same_bits() {
+    for storage in [Storage::F16, Storage::Int8, Storage::F32] {
+        let dir = tempfile::tempdir().unwrap();
+        let data = random_data(dir.path(), storage);
+        for recipe in ["default", "reldn"] {
+            let spec = spec(&data, recipe, "seed=0");
+            let mut keeping = learner(&spec, &data, WHOLE);
+            keeping
+                .keep_on_device(ResidentRows::new(&spec, &data, &IMAGES).unwrap(), spec.loader(&data, &IMAGES))
+                .unwrap();
+            assert_eq!(step(&spec, &data, keeping).gradient, step(&spec, &data, learner(&spec, &data, WHOLE)).gradient);
+        }
     }
 }
 
 #[test]
 fn mixed_precision_stays_near_the_gradient_in_f32() {
     let dir = tempfile::tempdir().unwrap();
-    let (corpus, images) = (random_corpus(dir.path()), [0, 1, 2, 3]);
-    for (recipe, piece_pairs) in [("default", 1_000_000), ("reldn", 50)] {
+    let data = random_data(dir.path(), Storage::F16);
+    for (recipe, pairs) in [("default", WHOLE), ("reldn", 50)] {
         let [exact, mixed] = [false, true].map(|mixed| {
-            let set = vec![format!("run.mixed_precision={mixed}"), "head.width=16".into()];
-            let options = TrainOptions { config: Some(recipe.into()), set, ..Default::default() };
-            let blueprint =
-                Blueprint::for_training(layers(&options, None).unwrap().resolve().unwrap(), &corpus, &images).unwrap();
-            step(Loader { blueprint: &blueprint, corpus: &corpus, images: &images }, piece_pairs).1
+            let spec = spec(&data, recipe, &format!("run.mixed_precision={mixed}"));
+            step(&spec, &data, learner(&spec, &data, pairs)).gradient
         });
         let gap = largest_gap(&exact, &mixed);
         assert!(gap > 1e-6 && gap < 0.1, "{recipe}: {gap}");

@@ -1,19 +1,18 @@
 //! The training loop.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use indexmap::IndexMap;
-use tch::Tensor;
 
-use super::fit::Learner;
-use super::loader::{Loader, Pieces};
+use super::learner::Learner;
 use super::state::{State, save_head};
-use super::step::accumulate;
+use super::upload::{Inputs, MicroBatch, Upload, plan};
 use super::{NOT_FINITE, TrainReport};
-use crate::device::{Device, download, guard};
+use crate::batch::{Loader, Share};
+use crate::device::{Device, OperatorThreads, guard, in_turn};
 use crate::error::{Error, ErrorKind, Result, bail};
-use crate::head::LOSS_PARTS;
-use crate::infer::{Cut, Evaluation, Ranker};
+use crate::infer::{Evaluation, Ranker};
 use crate::metrics::{Protocol, Rules};
 use crate::progress::Progress;
 use crate::report::tensorboard::EventWriter;
@@ -21,18 +20,17 @@ use crate::run::{Epoch, Run};
 use crate::scene::{Task, VAL};
 use crate::text::grouped;
 
-/// Steps between looks at the loss on a card, where each look makes the host wait for it.
-const UNREAD_STEPS: usize = 64;
+/// Of the CPU's `threads`, those that compute the inputs.
+fn preparing_threads(threads: usize) -> usize {
+    threads.div_ceil(3)
+}
 
 pub(super) struct Trainer<'a> {
     run: &'a Run,
     loader: Loader<'a>,
     held_out: &'a [usize],
     learner: Learner,
-    cut: Cut,
     state: State,
-    /// The sum of the loss's parts over the steps since it was last read, and how many those are.
-    unread: Option<(Tensor, usize)>,
     saved: Instant,
     events: EventWriter,
     device: &'a Device,
@@ -44,35 +42,26 @@ impl<'a> Trainer<'a> {
         run: &'a Run,
         loader: Loader<'a>,
         held_out: &'a [usize],
-        learner: Learner,
-        cut: Cut,
+        mut learner: Learner,
         device: &'a Device,
         progress: &'a dyn Progress,
     ) -> Result<Self> {
         let state = guard(|| State::load(&run.dir, &learner.model.parameters, &learner.optimizer))?;
         if let Some(State { step, history, .. }) = &state {
-            let steps = run.blueprint.settings.epochs * loader.steps_per_epoch();
+            let steps = run.spec.settings.epochs * loader.steps_per_epoch();
             progress.note(&format!("resuming after step {} of {}", grouped(step), grouped(steps)));
             run.write_history(history)?;
         }
         let (state, events) = (state.unwrap_or_default(), EventWriter::create(&run.dir.join("tensorboard"))?);
-        Ok(Self {
-            run,
-            loader,
-            held_out,
-            learner,
-            cut,
-            state,
-            unread: None,
-            saved: Instant::now(),
-            events,
-            device,
-            progress,
-        })
+        guard(|| {
+            learner.losses.set(&state.losses());
+            Ok(())
+        })?;
+        Ok(Self { run, loader, held_out, learner, state, saved: Instant::now(), events, device, progress })
     }
 
     pub fn run(mut self) -> Result<TrainReport> {
-        let (epochs, per_epoch) = (self.run.blueprint.settings.epochs, self.loader.steps_per_epoch());
+        let (epochs, per_epoch) = (self.run.spec.settings.epochs, self.loader.steps_per_epoch());
         for epoch in self.state.history.len() + 1..=epochs {
             let outcome = self
                 .train_until(epoch * per_epoch, &format!("epoch {epoch}/{epochs}"))
@@ -81,7 +70,7 @@ impl<'a> Trainer<'a> {
                 ErrorKind::Interrupted => self.stopped(ErrorKind::Interrupted, "interrupted"),
                 ErrorKind::OutOfMemory => self.stopped(
                     ErrorKind::OutOfMemory,
-                    &format!("out of memory at the smallest cut{}", self.device.occupancy()),
+                    &format!("out of memory at the smallest micro-batch{}", self.device.occupancy()),
                 ),
                 _ => error,
             })?;
@@ -89,74 +78,107 @@ impl<'a> Trainer<'a> {
         self.report()
     }
 
+    /// Trains to step `end`, which ends an epoch. Where memory runs short, the step is tried again with less.
     fn train_until(&mut self, end: usize, stage: &str) -> Result<()> {
-        let (loader, batch_size) = (self.loader, self.run.blueprint.settings.batch_size);
+        let loader = self.loader;
         while self.state.step < end {
-            let left = loader.images.len() - self.state.step % loader.steps_per_epoch() * batch_size;
+            let left = loader.images.len() - self.state.step % loader.steps_per_epoch() * loader.batch_size;
             self.progress.begin(stage, left as u64, "images");
-            if let Err(error) = loader.pieces(self.state.step, self.cut, |pieces| guard(|| self.steps(pieces))) {
-                self.cut.shrink(error)?;
-                self.learner.clear_gradient();
-                let (step, pairs, card) = (self.state.step + 1, grouped(self.cut.pairs()), self.device.occupancy());
+            if let Err(error) = self.feed_steps() {
+                let (less, step) = (self.learner.take_less(error)?, self.state.step + 1);
                 self.progress
-                    .warn(&format!("memory ran short{card}; trying step {step} again in pieces of {pairs} pairs"));
+                    .warn(&format!("memory ran short{}; trying step {step} again {less}", self.device.occupancy()));
             }
         }
         self.progress.end();
+        // A GPU may still be at work, and the epoch's time is not whole until it has finished.
+        let started = Instant::now();
+        let read = self.read_losses();
+        self.state.computing_seconds += started.elapsed().as_secs_f64();
+        read
+    }
+
+    /// Trains to the end of the epoch, with the loader's threads packing uploads ahead of the steps.
+    fn feed_steps(&mut self) -> Result<()> {
+        let (loader, spec, model) = (self.loader, &*self.run.spec, Arc::clone(&self.learner.model));
+        let (limit, rows, resident) = (self.learner.limit, self.learner.resident_rows(), self.learner.resident());
+        let assemble = |shares: &[Share]| plan(spec, shares, limit, rows.as_deref());
+        let prepare = |upload: Result<Upload>| guard(|| Ok(upload?.prepare(spec, &model, resident.as_deref())));
+        // The threads are divided alike whether or not the work overlaps, so that it is rounded alike.
+        let threads = self.device.threads();
+        let preparing = preparing_threads(threads);
+        loader.read_ahead(self.state.step, assemble, |groups| {
+            let uploads = groups
+                .flat_map(|group| group.map_or_else(|error| vec![Err(error)], |all| all.into_iter().map(Ok).collect()));
+            if self.learner.overlaps {
+                return in_turn([uploads.map(prepare)], preparing, |prepared| {
+                    guard(|| self.steps(prepared, |prepared| prepared))
+                });
+            }
+            let prepare = |upload| {
+                let _threads = (threads > 1).then(|| OperatorThreads::new(preparing));
+                prepare(upload)
+            };
+            guard(|| self.steps(uploads, prepare))
+        })
+    }
+
+    /// Trains on every upload that comes. The time until each comes is waiting, and `prepare` is part of the work.
+    fn steps<T>(
+        &mut self,
+        uploads: impl Iterator<Item = T>,
+        prepare: impl Fn(T) -> Result<(Inputs, Vec<MicroBatch>)>,
+    ) -> Result<()> {
+        let (spec, first) = (&*self.run.spec, self.state.step);
+        let mut clock = Instant::now();
+        let mut lap = || std::mem::replace(&mut clock, Instant::now()).elapsed().as_secs_f64();
+        for upload in uploads {
+            self.state.waiting_seconds += lap();
+            let (inputs, micro_batches) = prepare(upload)?;
+            let (threads, early) = (self.device.threads(), micro_batches.len().div_ceil(2));
+            // A resumed run's first group may begin with steps that are done.
+            for (nth, micro_batch) in
+                micro_batches.into_iter().enumerate().filter(|(_, batch)| batch.position.step >= first)
+            {
+                // Preparing the next upload takes about as long as the first half of this one's steps.
+                let _threads =
+                    (threads > 1 && nth < early).then(|| OperatorThreads::new(threads - preparing_threads(threads)));
+                let position = micro_batch.position;
+                self.learner.accumulate(spec, &inputs, micro_batch)?;
+                if position.ends_step {
+                    self.learner.update(position)?;
+                    self.state.step += 1;
+                    self.progress.advance(position.step_images as u64);
+                }
+                self.state.computing_seconds += lap();
+                if self.progress.should_stop() {
+                    return Err(Error::of(ErrorKind::Interrupted, "interrupted"));
+                }
+                if position.ends_step && self.saved.elapsed().as_secs_f64() >= spec.settings.run.checkpoint_seconds {
+                    self.read_losses()?;
+                    self.state.computing_seconds += lap();
+                    self.save()?;
+                    lap();
+                }
+            }
+        }
         Ok(())
     }
 
-    /// Trains on every piece that comes.
-    fn steps(&mut self, pieces: &Pieces) -> Result<()> {
-        let (blueprint, device) = (&self.run.blueprint, self.device.torch);
-        let mut step_loss: Option<Tensor> = None;
-        loop {
-            let asked = Instant::now();
-            let Some(piece) = pieces.next()? else { return Ok(()) };
-            let received = Instant::now();
-            let (images, ends_step) = (piece.step_images, piece.ends_step);
-            let loss = accumulate(blueprint, &self.learner.model, &piece, device)?;
-            pieces.recycle(piece);
-            step_loss = Some(step_loss.map_or(loss.shallow_clone(), |sum| sum + loss));
-            if let Some(loss) = step_loss.take_if(|_| ends_step) {
-                let unread =
-                    self.unread.as_ref().map_or((loss.shallow_clone(), 1), |(sum, steps)| (sum + loss, steps + 1));
-                self.learner.optimizer.update(&self.learner.model.parameters, self.state.step)?;
-                self.state.step += 1;
-                if self.unread.insert(unread).1 >= if device.is_cuda() { UNREAD_STEPS } else { 1 } {
-                    self.read_loss()?;
-                }
-                self.progress.advance(images as u64);
-            }
-            self.state.waiting_seconds += (received - asked).as_secs_f64();
-            self.state.computing_seconds += received.elapsed().as_secs_f64();
-
-            if self.progress.should_stop() {
-                return Err(Error::of(ErrorKind::Interrupted, "interrupted"));
-            }
-            if ends_step && self.saved.elapsed().as_secs_f64() >= blueprint.settings.run.checkpoint_seconds {
-                self.save()?;
-            }
+    /// Brings the epoch's losses so far to the host, and stops the run if one is not finite.
+    fn read_losses(&mut self) -> Result<()> {
+        let losses = guard(|| Ok(self.learner.losses.read()))?;
+        if losses.values().any(|sum| !sum.is_finite()) {
+            let steps = (self.state.step - self.state.history.len() * self.loader.steps_per_epoch()) as f64;
+            let means = Vec::from_iter(losses.iter().map(|(name, sum)| format!("{name} {}", (sum / steps) as f32)));
+            bail!("the loss is not finite by step {}: {}", self.state.step, means.join(", "); "{NOT_FINITE}");
         }
-    }
-
-    /// Brings the loss to the host, and stops the run if it is not finite.
-    fn read_loss(&mut self) -> Result<()> {
-        let Some((sum, steps)) = self.unread.take() else { return Ok(()) };
-        let parts = download::<f32>(&sum);
-        if parts.iter().any(|part| !part.is_finite()) {
-            let parts = LOSS_PARTS.iter().zip(parts).map(|(name, part)| format!("{name} {}", part / steps as f32));
-            bail!("the loss is not finite at step {}: {}", self.state.step, parts.collect::<Vec<_>>().join(", "); "{NOT_FINITE}");
-        }
-        self.state.loss_parts.iter_mut().zip(parts).for_each(|(total, part)| *total += f64::from(part));
+        self.state.set_losses(losses);
         Ok(())
     }
 
     fn save(&mut self) -> Result<()> {
-        guard(|| {
-            self.read_loss()?;
-            self.state.save(&self.run.dir, &self.learner.model.parameters, &self.learner.optimizer)
-        })?;
+        guard(|| self.state.save(&self.run.dir, &self.learner.model.parameters, &self.learner.optimizer))?;
         self.saved = Instant::now();
         Ok(())
     }
@@ -164,7 +186,10 @@ impl<'a> Trainer<'a> {
     /// Saves the last whole step, and words the error that ends the run there.
     fn stopped(&mut self, kind: ErrorKind, cause: &str) -> Error {
         let stopped = Error::of(kind, format!("{cause}; the run is saved after step {}", grouped(self.state.step)));
-        self.save().err().unwrap_or(stopped.with_help("add --resume to the same command to go on"))
+        self.read_losses()
+            .and_then(|()| self.save())
+            .err()
+            .unwrap_or(stopped.with_help("add --resume to the same command to go on"))
     }
 
     /// Saves, validates, keeps the weights if they are the best so far, and logs.
@@ -175,7 +200,7 @@ impl<'a> Trainer<'a> {
         let (validation, weights) = (self.validate(), guard(|| Ok(self.learner.model.parameters.to_host())));
         self.swap_average()?;
         let validation = validation?;
-        let metric = &self.run.blueprint.settings.validation.metric;
+        let metric = &self.run.spec.settings.validation.metric;
         let scores: Vec<f64> = validation.values().filter_map(|figures| figures.get(metric).copied()).collect();
         let score = (!scores.is_empty()).then(|| scores.iter().sum::<f64>() / scores.len() as f64);
         let best = self.state.history.iter().all(|earlier| earlier.validation_score <= score);
@@ -183,13 +208,14 @@ impl<'a> Trainer<'a> {
             save_head(&self.run.dir, &self.learner.model.parameters, &weights?, epoch)?;
         }
 
-        let State { step, mut history, loss_parts, waiting_seconds, computing_seconds } = self.state.clone();
-        let loss_parts = loss_parts.map(|sum| sum / self.loader.steps_per_epoch() as f64);
+        let State { step, waiting_seconds, computing_seconds, .. } = self.state;
+        let mut loss_parts = self.state.losses();
+        loss_parts.values_mut().for_each(|sum| *sum /= self.loader.steps_per_epoch() as f64);
         let record = Epoch {
             epoch,
             step,
-            loss: loss_parts.iter().sum(),
-            loss_parts: LOSS_PARTS.map(String::from).into_iter().zip(loss_parts).collect(),
+            loss: loss_parts.values().sum(),
+            loss_parts,
             learning_rate: self.learner.optimizer.rate(step - 1),
             validation,
             validation_score: score,
@@ -202,10 +228,13 @@ impl<'a> Trainer<'a> {
             peak_memory_bytes: self.device.peak()?,
             memory_budget_bytes: self.device.budget,
         };
-        self.progress.note(&record.line(self.run.blueprint.settings.epochs, metric));
+        self.progress.note(&record.line(self.run.spec.settings.epochs, metric));
         record.scalars().try_for_each(|(tag, value)| self.events.scalar(&tag, step as u64, value))?;
-        history.push(record);
-        self.state = State { step, history, ..Default::default() };
+        self.state.end_epoch(record);
+        guard(|| {
+            self.learner.losses.set(&self.state.losses());
+            Ok(())
+        })?;
         self.save()?;
         self.run.write_history(&self.state.history)
     }
@@ -218,26 +247,23 @@ impl<'a> Trainer<'a> {
     }
 
     fn validate(&mut self) -> Result<IndexMap<Task, IndexMap<String, f64>>> {
-        let (blueprint, rules) = (&self.run.blueprint, Rules::new(Protocol::Vg, None)?);
-        let ranker = Ranker {
-            per_pair: rules.predicates_per_pair(),
-            ..Ranker::new(blueprint, &self.learner.model, self.device.torch)
-        };
+        let (spec, rules) = (&self.run.spec, Rules::new(Protocol::Vg, None)?);
+        let ranker = Ranker { per_pair: rules.predicates_per_pair(), ..Ranker::new(spec, &self.learner.model) };
         let evaluation = Evaluation {
             ranker: &ranker,
-            corpus: self.loader.corpus,
+            data: self.loader.data,
             images: self.held_out,
             split: VAL,
             rules,
             seen: None,
         };
-        // Validation may cut finer for itself, but must not change how the steps that follow are rounded.
-        let mut cut = self.cut;
+        // Validation may take smaller micro-batches for itself, but must not change how the steps that follow are rounded.
+        let mut limit = self.learner.limit;
         let figures = |task| {
-            let summary = evaluation.run(task, &mut cut, &mut |_, _| {}, self.progress)?;
+            let summary = evaluation.run(task, &mut limit, &mut |_, _| {}, self.progress)?;
             Ok((task, summary.figures().map(|(name, value)| (name.to_owned(), value)).collect()))
         };
-        blueprint.tasks().into_iter().filter(|_| !self.held_out.is_empty()).map(figures).collect()
+        spec.tasks().into_iter().filter(|_| !self.held_out.is_empty()).map(figures).collect()
     }
 
     fn report(&self) -> Result<TrainReport> {

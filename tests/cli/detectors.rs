@@ -19,7 +19,8 @@ fn with_a_photo() -> Sandbox {
     sandbox
 }
 
-/// A hub on loopback whose one model, `lab/tiny`, is `folder`. It reports each request's path.
+/// A hub on loopback whose one model, `lab/tiny`, is `folder`. It reports each request's path. As the real one does, it
+/// redirects the weights elsewhere. It also drops the connection halfway through the first try at them.
 struct Hub {
     endpoint: String,
     requests: Receiver<String>,
@@ -29,19 +30,40 @@ impl Hub {
     fn serve(folder: PathBuf) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (endpoint, (report, requests)) = (format!("http://{}", listener.local_addr().unwrap()), mpsc::channel());
+        let store = format!("{endpoint}/store");
         thread::spawn(move || {
             for mut stream in listener.incoming().map(Result::unwrap) {
                 let lines = BufReader::new(&stream).lines().map(Result::unwrap);
                 let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
                 let [method, path, _] = head[0].split(' ').collect::<Vec<_>>()[..] else { panic!("{head:?}") };
                 report.send(path.to_owned()).unwrap();
+                let range = head.iter().find_map(|line| {
+                    line.to_lowercase().strip_prefix("range: bytes=")?.trim_end_matches('-').parse().ok()
+                });
                 let name = path.rsplit('/').next().unwrap();
-                let file = fs::read(folder.join(name)).ok().filter(|_| path.starts_with("/lab/tiny/resolve/"));
-                let (status, body) = file.map_or(("404 Not Found", Vec::new()), |body| ("200 OK", body));
-                let headers = format!("X-Repo-Commit: {COMMIT}\r\nETag: \"{name}\"\r\nContent-Length: {}", body.len());
-                write!(stream, "HTTP/1.1 {status}\r\n{headers}\r\nConnection: close\r\n\r\n").unwrap();
+                let file = fs::read(folder.join(name))
+                    .ok()
+                    .filter(|_| path.starts_with("/lab/tiny/resolve/") || path.starts_with("/store/"));
+                let (mut status, mut body) = file.map_or(("404 Not Found", Vec::new()), |body| ("200 OK", body));
+                let mut headers = format!("X-Repo-Commit: {COMMIT}\r\nETag: \"{name}\"");
+                let mut sent = body.len();
+                if path.starts_with("/store/") {
+                    body.drain(..range.unwrap_or(0));
+                    sent = if range.is_some() { body.len() } else { body.len() / 2 };
+                    (status, headers) =
+                        (if range.is_some() { "206 Partial Content" } else { "200 OK" }, "Server: store".into());
+                } else if name == "model.safetensors" && !body.is_empty() {
+                    headers += &format!("\r\nX-Linked-Size: {}\r\nLocation: {store}/{name}", body.len());
+                    (status, body, sent) = ("302 Found", Vec::new(), 0);
+                }
+                write!(
+                    stream,
+                    "HTTP/1.1 {status}\r\n{headers}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+                    body.len()
+                )
+                .unwrap();
                 if method == "GET" {
-                    stream.write_all(&body).unwrap();
+                    stream.write_all(&body[..sent]).unwrap();
                 }
             }
         });
@@ -67,6 +89,7 @@ fn a_hub_model_is_downloaded_once_and_is_the_same_detector_as_its_folder() {
         assert_eq!(ran.status, Some(0), "{}", ran.stderr);
         let requests: Vec<_> = hub.requests.try_iter().collect();
         assert_eq!(requests.contains(&format!("/lab/tiny/resolve/{COMMIT}/model.safetensors")), downloads);
+        assert_eq!(requests.iter().filter(|path| path.starts_with("/store/")).count(), if downloads { 2 } else { 0 });
         assert_eq!(requests.is_empty(), !downloads, "{requests:?}");
     }
     assert_eq!(sandbox.json("extract scenes.jsonl --detector tiny --cache first")["reused"], 1);
@@ -78,7 +101,7 @@ fn a_model_that_cannot_be_had_is_named() {
     let hub = Hub::serve(sandbox.path("nothing"));
     assert_says(&hub.extract(&sandbox, "--detector lab/other --cache c", "1").stderr, &["lab/other", "HF_HUB_OFFLINE"]);
     assert_eq!(hub.requests.try_iter().count(), 0);
-    // The hub's cache remembers the first answer, which must not change the message.
+    // What the first try leaves in the hub's cache must not change the message.
     for _ in 0..2 {
         let ran = hub.extract(&sandbox, "--detector lab/other --cache c", "0");
         assert_says(&ran.stderr, &["error: lab/other is no folder", "config.json", "help: check the name"]);

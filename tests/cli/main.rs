@@ -1,21 +1,39 @@
 //! The real program, run as users run it.
 
+#![cfg_attr(not(feature = "libtorch"), allow(dead_code))]
+
+#[cfg(feature = "libtorch")]
 mod cache_growth;
+#[cfg(feature = "libtorch")]
 mod cache_trust;
 mod datasets;
+#[cfg(feature = "libtorch")]
 mod detectors;
+#[cfg(feature = "libtorch")]
 mod extract;
+#[cfg(feature = "libtorch")]
 mod import;
+#[cfg(feature = "libtorch")]
 mod interop;
+#[cfg(feature = "libtorch")]
 mod lab;
+#[cfg(feature = "libtorch")]
 mod lamps;
+#[cfg(feature = "libtorch")]
 mod memory;
+#[cfg(feature = "libtorch")]
 mod predict;
+#[cfg(feature = "libtorch")]
 mod released;
+#[cfg(feature = "libtorch")]
 mod reports;
+#[cfg(feature = "libtorch")]
 mod resume;
 mod score;
+#[cfg(feature = "libtorch")]
 mod stored;
 mod support;
+#[cfg(feature = "libtorch")]
 mod tiny_detector;
+#[cfg(feature = "libtorch")]
 mod training;

@@ -1,4 +1,4 @@
-//! The memory budget, on real refused allocations. The tests use a card where there is one.
+//! The memory budget, on real refused allocations. The tests use a GPU where there is one.
 
 use serde_json::{Value, json};
 
@@ -78,11 +78,11 @@ fn a_vocabulary_of_1700_classes_and_300_predicates_fits() {
 }
 
 #[test]
-fn doctor_and_a_missing_card_say_what_is_wrong() {
+fn doctor_and_a_missing_gpu_say_what_is_wrong() {
     let sandbox = Sandbox::new();
-    let without_cards = |arguments| crate::support::run(sandbox.command(arguments).env("CUDA_VISIBLE_DEVICES", ""));
-    assert_says(&without_cards("doctor").stdout, &["libtorch", "2.11.0", "cuda", "not available", "NVIDIA driver"]);
-    let refused = without_cards("train --cache cache --run a --device cuda");
+    let without_gpus = |arguments| crate::support::run(sandbox.command(arguments).env("CUDA_VISIBLE_DEVICES", ""));
+    assert_says(&without_gpus("doctor").stdout, &["libtorch", "2.11.0", "cuda", "not available", "NVIDIA driver"]);
+    let refused = without_gpus("train --cache cache --run a --device cuda");
     assert_eq!(refused.status, Some(1));
     assert_says(&refused.stderr, &["NVIDIA driver"]);
 }

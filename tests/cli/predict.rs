@@ -95,6 +95,29 @@ fn logit_adjustment_divides_by_a_power_of_the_training_count_plus_five() {
 }
 
 #[test]
+fn a_predictor_loads_once_and_then_needs_neither_its_run_nor_its_detector() {
+    let (sandbox, _) = cached(24);
+    sandbox.ok("train --cache cache --run a --epochs 1");
+    let printed = graphs(&sandbox.ok("predict --run a data/1.png").stdout).remove(0);
+    let mut options = relcache::PredictOptions::default();
+    options.detector = Some(sandbox.path("detector").display().to_string());
+    let mut predictor =
+        relcache::Predictor::new(&relcache::Run::open(sandbox.path("a")).unwrap(), &options, &()).unwrap();
+    let mut predict = |photo: &str| {
+        let mut found = None;
+        predictor.predict_all(&[sandbox.path(photo)], &(), |_, graph| found = Some(graph.unwrap())).unwrap();
+        found.unwrap()
+    };
+    let first = predict("data/1.png");
+    assert!(
+        (first.relations[0].score.unwrap() / printed["relations"][0]["score"].as_f64().unwrap() - 1.0).abs() < 1e-3
+    );
+    ["a", "detector"].iter().for_each(|gone| std::fs::remove_dir_all(sandbox.path(gone)).unwrap());
+    assert_ne!(predict("data/2.png"), first);
+    assert_eq!(predict("data/1.png"), first);
+}
+
+#[test]
 fn a_closed_pipe_ends_quietly() {
     let (sandbox, _) = cached(24);
     sandbox.ok("train --cache cache --run a --epochs 1");

@@ -8,8 +8,9 @@ use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 use serde_json::json;
 
+use crate::lab::Running;
 use crate::lamps::{self, cached, log};
-use crate::support::{Sandbox, assert_says};
+use crate::support::{Sandbox, assert_says, run};
 
 /// Starts a trainer, and returns once it has said `words`.
 fn start(sandbox: &Sandbox, arguments: &str, words: &str) -> (Child, BufReader<ChildStderr>) {
@@ -60,6 +61,32 @@ fn killed_at_twenty_moments_a_run_ends_with_the_same_bytes_and_no_higher_a_peak(
         )
     };
     assert_eq!(story("whole"), story("broken"));
+}
+
+#[test]
+fn on_several_threads_a_resumed_run_ends_with_the_same_bytes_and_the_same_figures_as_on_one() {
+    let (sandbox, _) = cached(320);
+    let on_threads = |arguments: &str| {
+        let mut command = sandbox.command(arguments);
+        command.env("OMP_NUM_THREADS", "2").env("OMP_WAIT_POLICY", "passive");
+        command
+    };
+    let train =
+        "train --cache cache --device cpu --epochs 2 --set head.width=32 --set run.checkpoint_seconds=0 --resume";
+    Running::new(on_threads(&format!("{train} --run whole"))).succeeds();
+    let mut broken = Running::new(on_threads(&format!("{train} --run broken")));
+    broken.wait_until(|| sandbox.path("broken/checkpoint.safetensors").exists());
+    drop(broken);
+    assert_says(
+        &Running::new(on_threads(&format!("{train} --run broken"))).succeeds(),
+        &["2 threads", "resuming after"],
+    );
+    assert!(sandbox.read("whole/head.safetensors") == sandbox.read("broken/head.safetensors"));
+
+    let eval = "eval --run whole --device cpu --json";
+    let scored: serde_json::Value = serde_json::from_str(&run(&mut on_threads(eval)).stdout).unwrap();
+    let alone: serde_json::Value = serde_json::from_str(&sandbox.ok(eval).stdout).unwrap();
+    assert!(["predcls", "sgcls", "sgdet"].iter().all(|task| scored[task]["R@20"] == alone[task]["R@20"]));
 }
 
 #[test]

@@ -12,17 +12,17 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tch::{Kind, Tensor};
 
-use self::resnet::{Blueprint, ResNet, SavedBackbone};
+use self::resnet::{BackboneSpec, ResNet, SavedBackbone};
 use self::transformer::Transformer;
 use super::checkpoint::{Architecture, Options, matrix};
 use super::files::{Files, read_json};
 use super::layers::{Activation, check_heads, check_size};
 use super::linear::{Affine, Linear, Target};
-use super::pipeline::Recipe;
+use super::pool::Pooling;
 use super::preprocess::{Filter, Fit};
-use super::select::Selection;
+use super::propose::Selection;
 use super::weights::Weights;
-use super::{Candidates, Network, Preprocess};
+use super::{Network, Preprocess, Seen};
 use crate::cache::{ClassLayer, ClassLayerKind, Matrix};
 use crate::device::download;
 use crate::error::{Result, bail};
@@ -70,7 +70,7 @@ impl Default for Config {
 }
 
 impl Config {
-    fn check(&self) -> Result<Blueprint> {
+    fn check(&self) -> Result<BackboneSpec> {
         check_size("d_model", self.d_model)?;
         check_size("num_queries", self.num_queries)?;
         check_size("the number of labels in id2label", self.id2label.len() as i64)?;
@@ -83,15 +83,15 @@ impl Config {
             bail!("id2label has no label {id}"; "number the labels from 0, without gaps");
         }
         match &self.backbone_config {
-            Some(saved) => Blueprint::saved(saved),
-            None => Blueprint::named(self.backbone.as_deref().unwrap_or("resnet50"), self.dilation == Some(true)),
+            Some(saved) => BackboneSpec::saved(saved),
+            None => BackboneSpec::named(self.backbone.as_deref().unwrap_or("resnet50"), self.dilation == Some(true)),
         }
     }
 }
 
 pub(super) struct Detr {
     config: Config,
-    backbone: Blueprint,
+    backbone: BackboneSpec,
 }
 
 impl Detr {
@@ -119,10 +119,14 @@ impl Architecture for Detr {
         self.config.d_model as usize
     }
 
-    /// DETR seldom repeats itself, so only near copies are suppressed. Its queries know little of objects outside
-    /// its labels, which the backbone's map makes up for.
-    fn recipe(&self, detections: usize) -> Recipe {
-        Recipe { selection: Selection { detections, nms: 0.7, area_bonus: 0.0, repeat_penalty: 0.0 }, with_map: true }
+    /// DETR seldom repeats itself, so only near copies are suppressed.
+    fn selection(&self, detections: usize) -> Selection {
+        Selection { detections, nms: 0.7, area_bonus: 0.0, repeat_penalty: 0.0 }
+    }
+
+    /// Its queries know little of objects outside its labels, which the backbone's map makes up for.
+    fn pooling(&self) -> Pooling {
+        Pooling::TokensThenMap
     }
 
     fn settings(&self) -> Vec<(&'static str, Value)> {
@@ -172,11 +176,11 @@ struct Model {
 }
 
 impl Network for Model {
-    fn forward(&self, pixels: &Tensor) -> Result<Candidates> {
+    fn forward(&self, pixels: &Tensor) -> Result<Seen> {
         let map = self.projection.forward(&self.backbone.forward(pixels)?)?;
         let tokens = self.transformer.forward(&map)?.to_kind(Kind::Float);
         let [first, second, last] = &self.box_head;
         let boxes = last.forward(&second.forward(&first.forward(&tokens)?.relu_())?.relu_())?.sigmoid();
-        Ok(Candidates { tokens, boxes, map: map.to_kind(Kind::Float) })
+        Ok(Seen { tokens, boxes, map: map.to_kind(Kind::Float) })
     }
 }

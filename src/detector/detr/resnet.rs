@@ -23,7 +23,7 @@ pub(super) struct SavedBackbone {
     downsample_in_bottleneck: Option<bool>,
 }
 
-pub(super) struct Blueprint {
+pub(super) struct BackboneSpec {
     /// Whether the tensors have timm's names, or else transformers'.
     timm: bool,
     stem: i64,
@@ -34,7 +34,7 @@ pub(super) struct Blueprint {
     pub dilated: bool,
 }
 
-impl Blueprint {
+impl BackboneSpec {
     /// One of timm's (`resnet50`, `resnet50.a1_in1k`) or of transformers' (`microsoft/resnet-50`).
     pub fn named(name: &str, dilated: bool) -> Result<Self> {
         let timm = name.trim_start_matches("timm/").strip_prefix("resnet").and_then(|rest| rest.split('.').next());
@@ -138,25 +138,25 @@ pub(super) struct ResNet {
 }
 
 impl ResNet {
-    pub fn load(root: &Module, blueprint: &Blueprint, target: Target) -> Result<Self> {
+    pub fn load(root: &Module, spec: &BackboneSpec, target: Target) -> Result<Self> {
         // timm's names for a convolution and its norm, and transformers' for the module that holds both.
         let conv = |parent: &Module, timm: [&str; 2], transformers: &str, shape| {
-            let modules = match blueprint.timm {
+            let modules = match spec.timm {
                 true => timm.map(|name| parent.at(name)),
                 false => ["convolution", "normalization"].map(|name| parent.at(transformers).at(name)),
             };
             Conv::load(modules, shape, target)
         };
-        let stem = Shape { inputs: 3, outputs: blueprint.stem, kernel: 7, stride: 2, dilation: 1 };
+        let stem = Shape { inputs: 3, outputs: spec.stem, kernel: 7, stride: 2, dilation: 1 };
         let stem = conv(root, ["conv1", "bn1"], "embedder.embedder", stem)?;
         let mut blocks = Vec::new();
-        for (stage, &depth) in blueprint.depths.iter().enumerate() {
+        for (stage, &depth) in spec.depths.iter().enumerate() {
             for index in 0..depth.max(1) {
-                let block = root.at(match blueprint.timm {
+                let block = root.at(match spec.timm {
                     true => format!("layer{}.{index}", stage + 1),
                     false => format!("encoder.stages.{stage}.layers.{index}"),
                 });
-                let (shapes, shortcut) = blueprint.block(stage, index);
+                let (shapes, shortcut) = spec.block(stage, index);
                 let nth = |n: usize| {
                     conv(&block, [&format!("conv{}", n + 1), &format!("bn{}", n + 1)], &format!("layer.{n}"), shapes[n])
                 };

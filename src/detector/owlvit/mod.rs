@@ -15,9 +15,9 @@ use super::checkpoint::{Architecture, Options, matrix};
 use super::files::{Files, read_json};
 use super::layers::{Activation, check_heads, check_size};
 use super::linear::{Affine, Target};
-use super::pipeline::Recipe;
+use super::pool::Pooling;
 use super::preprocess::{Filter, Fit};
-use super::select::Selection;
+use super::propose::Selection;
 use super::weights::Weights;
 use super::{Network, Preprocess};
 use crate::cache::{ClassLayer, ClassLayerKind};
@@ -119,8 +119,12 @@ impl Architecture for OwlVit {
         self.vision.encoder.width as usize
     }
 
-    fn recipe(&self, detections: usize) -> Recipe {
-        Recipe { selection: Selection { detections, nms: 0.5, area_bonus: 0.15, repeat_penalty: 0.3 }, with_map: false }
+    fn selection(&self, detections: usize) -> Selection {
+        Selection { detections, nms: 0.5, area_bonus: 0.15, repeat_penalty: 0.3 }
+    }
+
+    fn pooling(&self) -> Pooling {
+        Pooling::Tokens
     }
 
     fn settings(&self) -> Vec<(&'static str, Value)> {

@@ -6,7 +6,7 @@ use super::encoder::{EncoderConfig, Layer};
 use crate::detector::layers::LayerNorm;
 use crate::detector::linear::{Affine, Linear, Target};
 use crate::detector::weights::{Module, Weights};
-use crate::detector::{Candidates, Network};
+use crate::detector::{Network, Seen};
 use crate::error::Result;
 
 #[derive(Clone, Copy)]
@@ -75,7 +75,7 @@ impl VisionTower {
 }
 
 impl Network for VisionTower {
-    fn forward(&self, pixels: &Tensor) -> Result<Candidates> {
+    fn forward(&self, pixels: &Tensor) -> Result<Seen> {
         let side = self.config.side;
         let mut x = self.embed(pixels)?;
         for layer in &self.layers {
@@ -88,7 +88,7 @@ impl Network for VisionTower {
         let hidden = self.box_hidden[1].forward(&hidden)?.gelu_("none");
         let boxes = (self.box_out.forward(&hidden.to_kind(Kind::Float))? + &self.box_bias).sigmoid();
         let tokens = tokens.to_kind(Kind::Float);
-        Ok(Candidates { map: tokens.unflatten(1, [side, side]), tokens, boxes })
+        Ok(Seen { map: tokens.unflatten(1, [side, side]), tokens, boxes })
     }
 }
 

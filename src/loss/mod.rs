@@ -1,0 +1,153 @@
+//! What training minimises, for any head. It is a sum over images, so it is the same however a step is divided.
+
+mod contrastive;
+
+use contrastive::PackedContrast;
+use tch::{Reduction, Tensor};
+
+use crate::batch::{Batch, Set};
+use crate::device::{Column, Columns, Staging};
+use crate::settings;
+
+const CLASSES: &str = "classes";
+const DETECTIONS: &str = "detections";
+const RELATEDNESS: &str = "relatedness";
+const PREDICATES: &str = "predicates";
+const CONTRASTIVE: &str = "contrastive";
+
+/// Every loss, in the order of a run's log, which has 0 for one that does not apply.
+pub(crate) const NAMES: [&str; 5] = [CLASSES, DETECTIONS, RELATEDNESS, PREDICATES, CONTRASTIVE];
+
+/// The class of an object that stands for no true one.
+const IGNORED: i64 = -1;
+
+/// The losses that apply to a micro-batch: scalars, each under its name.
+#[derive(Default)]
+pub(crate) struct Losses(Vec<(&'static str, Tensor)>);
+
+impl Losses {
+    pub fn values(&self) -> impl Iterator<Item = &Tensor> {
+        self.0.iter().map(|(_, value)| value)
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Tensor> {
+        self.0.iter().find(|(other, _)| *other == name).map(|(_, value)| value)
+    }
+}
+
+/// What a model makes of a batch. Rows are those of its annotated set, then those of its detected one.
+pub(crate) struct Logits {
+    /// `[objects, classes]`
+    pub classes: Option<Tensor>,
+    /// `[detections, 1]`
+    pub keep: Option<Tensor>,
+    /// `[pairs, 1 + predicates]`; `None` where there are no pairs.
+    pub pairs: Option<Tensor>,
+}
+
+/// A batch's answers, in the order of its [`Logits`].
+pub(crate) struct Targets {
+    classes: Column,
+    /// For each detection and for each pair, 1 or 0.
+    kept: Column,
+    related: Column,
+    pair_weights: Column,
+    /// For each true predicate: its pair, itself and its weight.
+    true_pairs: Column,
+    true_predicates: Column,
+    true_weights: Column,
+    contrast: Option<PackedContrast>,
+}
+
+impl Targets {
+    pub fn new(settings: &settings::Loss, batch: &Batch, predicates: usize, staging: &mut Staging) -> Self {
+        let sets = || Set::BOTH.map(|set| batch.graphs(set)).into_iter();
+        let objects = sets().flat_map(|graphs| graphs.labels.iter().zip(&graphs.matched));
+        // Each pair's number of true predicates, and its weight.
+        let pairs = || {
+            let sets = sets().map(|graphs| &graphs.pairs);
+            sets.flat_map(|pairs| {
+                pairs.predicate_offsets.spans().map(|span| span.len()).zip(pairs.weights.iter().copied())
+            })
+        };
+        Self {
+            classes: staging.integers(objects.map(|(&label, &matched)| if matched { label.into() } else { IGNORED })),
+            kept: staging.floats(batch.detections.matched.iter().map(|&matched| f32::from(matched))),
+            related: staging.floats(pairs().map(|(count, _)| f32::from(count > 0))),
+            pair_weights: staging.floats(pairs().map(|(_, weight)| weight)),
+            true_pairs: staging
+                .integers(pairs().enumerate().flat_map(|(row, (count, _))| std::iter::repeat_n(row, count))),
+            true_predicates: staging.integers(sets().flat_map(|graphs| &graphs.pairs.predicates).copied()),
+            true_weights: staging.floats(pairs().flat_map(|(count, weight)| std::iter::repeat_n(weight, count))),
+            contrast: PackedContrast::new(&contrastive::pairs_of(batch), predicates, settings.contrastive, staging),
+        }
+    }
+
+    pub fn losses(&self, settings: &settings::Loss, columns: &Columns, logits: &Logits) -> Losses {
+        let cross_entropy = |logits: &Tensor, truth: Column, reduction| {
+            logits.cross_entropy_loss(&columns[truth], None::<Tensor>, reduction, IGNORED, 0.0)
+        };
+        let binary = |logits: &Tensor, truth: &Tensor, weights: Option<&Tensor>| {
+            logits.binary_cross_entropy_with_logits(truth, weights, None, Reduction::Sum)
+        };
+        let mut losses = Vec::new();
+        losses
+            .extend(logits.classes.iter().map(|logits| (CLASSES, cross_entropy(logits, self.classes, Reduction::Sum))));
+        losses.extend(
+            logits.keep.iter().map(|logits| (DETECTIONS, binary(logits, &columns[self.kept].unsqueeze(1), None))),
+        );
+        if let Some(logits) = &logits.pairs {
+            losses.push((
+                RELATEDNESS,
+                binary(&logits.select(1, 0), &columns[self.related], Some(&columns[self.pair_weights])),
+            ));
+            let rows = logits.index_select(0, &columns[self.true_pairs]).narrow(1, 1, logits.size()[1] - 1);
+            // Each true predicate costs −ln p + accuracy × (1 − p).
+            let surprise = cross_entropy(&rows, self.true_predicates, Reduction::None);
+            let costs = (-&surprise).expm1() * -settings.accuracy + surprise;
+            losses.push((PREDICATES, costs.dot(&columns[self.true_weights])));
+            losses.extend(
+                self.contrast.iter().map(|contrast| (CONTRASTIVE, contrast.loss(columns, logits, settings.margin))),
+            );
+        }
+        Losses(losses)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tch::Device;
+
+    use super::*;
+    use crate::model::default_layers;
+
+    #[test]
+    fn each_loss_worked_by_hand() {
+        let mut batch = Batch::default();
+        (batch.annotated.labels, batch.annotated.matched) = (vec![1], vec![true]);
+        (batch.detected.labels, batch.detected.matched) = (vec![0], vec![false]);
+        batch.detections.matched = vec![false];
+        let pairs = &mut batch.annotated.pairs;
+        (pairs.weights, pairs.predicates) = (vec![1.0, 5.0], vec![0, 1]);
+        [2, 0].into_iter().for_each(|count| pairs.predicate_offsets.push(count));
+
+        let (settings, mut staging) = (default_layers().resolve().unwrap().loss, Staging::default());
+        let targets = Targets::new(&settings, &batch, 2, &mut staging);
+        // Every logit gives chances of 3/4 and 1/4.
+        let ln3 = 3f32.ln();
+        let logits = Logits {
+            classes: Some(Tensor::from_slice2(&[[0.0, ln3], [0.0, ln3]])),
+            keep: Some(Tensor::from_slice2(&[[ln3]])),
+            pairs: Some(Tensor::from_slice2(&[[ln3, 0.0, ln3], [-ln3, 0.0, 0.0]])),
+        };
+        let losses = targets.losses(&settings, &staging.finish().upload(Device::Cpu), &logits);
+        let (likely, unlikely) = ((4f64 / 3.0).ln(), 4f64.ln());
+        let predicates = unlikely + 2.0 * 0.75 + likely + 2.0 * 0.25;
+        for (name, expected) in
+            [(CLASSES, likely), (DETECTIONS, unlikely), (RELATEDNESS, 6.0 * likely), (PREDICATES, predicates)]
+        {
+            assert!((losses.get(name).unwrap().double_value(&[]) - expected).abs() < 1e-6, "{name}");
+        }
+        assert!(losses.get(CONTRASTIVE).is_none());
+    }
+}

@@ -1,0 +1,151 @@
+//! The object classifier that every head shares. It corrects the detector's own class logits, and judges whether a
+//! detection stands for something that would have been annotated.
+
+use tch::Tensor;
+
+use super::ModelSpec;
+use super::inputs::{BOX_VALUES, DETECTION_VALUES, DetectionInputs, split};
+use super::layers::{Dropout, Embedding, Linear, silu};
+use super::parameters::{Axis, Builder, Group, Init};
+use crate::cache::{ClassLayer, ClassLayerKind, Matrix};
+use crate::class_layer::Classifier;
+use crate::device::upload;
+use crate::scene::Vocabulary;
+
+const KEEP_WIDTH: usize = 64;
+
+/// What is said of an object beside its box: whether it is a detection, and a constant 1.
+const FLAGS: usize = 2;
+
+pub(crate) struct ObjectClassifier {
+    /// The detector's class layer, and how far to trust its logits: an extra for detections, and one for all boxes.
+    detector: Option<(Classifier, Linear)>,
+    by_feature: Linear,
+    by_box: Linear,
+    /// `[BOX_VALUES + FLAGS]`: how fast `by_box` learns from each.
+    box_gains: Tensor,
+    keep_in: Linear,
+    /// By the detector's label.
+    keep_label: Embedding,
+    keep_dropout: Dropout,
+    keep_out: Linear,
+}
+
+/// What the classifier is shown. Each row depends on its own object alone, so both sets may be in it.
+pub(crate) struct ClassifierInputs {
+    /// `[objects, width]`, standardised.
+    features: Tensor,
+    /// `[objects, BOX_VALUES + FLAGS]`
+    box_values: Tensor,
+    /// `[objects, FLAGS]`, and the detector's `[objects, classes]` logits less their mean.
+    detector: Option<(Tensor, Tensor)>,
+    detections: Option<DetectionInputs>,
+}
+
+impl ClassifierInputs {
+    /// Views for consecutive micro-batches, which have so many objects and detections each.
+    pub fn split(&self, objects: &[usize], detections: &[usize]) -> Vec<Self> {
+        let (flags, logits) = self.detector.as_ref().map(|(flags, logits)| (flags, logits)).unzip();
+        let [features, box_values, mut flags, mut logits] =
+            [Some(&self.features), Some(&self.box_values), flags, logits].map(|column| split(column, objects));
+        let mut detections = self.detections.iter().flat_map(|all| all.split(detections));
+        let next = |(features, box_values)| Self {
+            features,
+            box_values,
+            detector: flags.next().zip(logits.next()),
+            detections: detections.next(),
+        };
+        features.zip(box_values).map(next).collect()
+    }
+}
+
+/// The layer that gives the model's classes the detector's logits less their mean, and 0 to those that it lacks.
+/// `places` is each class's place among the detector's labels.
+fn centred(layer: &ClassLayer, places: &[Option<u32>]) -> ClassLayer {
+    let centre = |matrix: &Matrix| {
+        let column = |column| matrix.values.iter().skip(column).step_by(matrix.columns).map(|&value| f64::from(value));
+        let means: Vec<f64> = (0..matrix.columns).map(|i| column(i).sum::<f64>() / matrix.rows as f64).collect();
+        let values = places.iter().flat_map(|&place| {
+            let value = move |i: usize| place.map(|row| f64::from(matrix.values[row as usize * matrix.columns + i]));
+            means.iter().enumerate().map(move |(i, mean)| value(i).map_or(0.0, |value| (value - mean) as f32))
+        });
+        Matrix { rows: places.len(), columns: matrix.columns, values: values.collect() }
+    };
+    let mut layer = layer.clone();
+    match layer.kind {
+        ClassLayerKind::Linear => {
+            layer.bias = centre(&Matrix { rows: layer.bias.len(), columns: 1, values: layer.bias }).values;
+            layer.weight = centre(&layer.weight);
+        }
+        // The shift is the same for every label, so it goes with the mean.
+        ClassLayerKind::Prompted => {
+            let shift = layer.embeddings.columns;
+            layer.weight.values[shift * layer.weight.columns..][..layer.weight.columns].fill(0.0);
+            layer.bias[shift] = 0.0;
+            layer.embeddings = centre(&layer.embeddings);
+        }
+    }
+    layer
+}
+
+impl ObjectClassifier {
+    pub(super) fn new(builder: &mut Builder, spec: &ModelSpec) -> Self {
+        let (device, group, hidden) = (builder.device, Group::Classifier, Axis::Plain(KEEP_WIDTH));
+        let mut zeroed = |name, outputs, inputs| {
+            let axes = [outputs, Axis::Plain(inputs)];
+            Linear::of_weight(builder.add(&format!("classifier.{name}"), &axes, Init::Constant(0.0), group))
+        };
+        let layer = spec.class_layer.as_ref().filter(|layer| !layer.labels.is_empty());
+        let places = Vocabulary::match_names(&spec.vocabulary.classes, layer.map_or(&[], |layer| &layer.labels));
+        // Features are let in slowly where they only correct a detector that knows every class.
+        let feature_gain = if 10 * places.iter().flatten().count() >= 9 * places.len() { 0.0175 } else { 0.1 };
+        let labels = [Axis::UnknownAndClasses, hidden];
+        Self {
+            detector: layer.map(|layer| {
+                (Classifier::new(&centred(layer, &places), device), zeroed("trust", Axis::Plain(1), FLAGS))
+            }),
+            by_feature: zeroed("by_feature", Axis::Classes, spec.layout.width).times(feature_gain),
+            by_box: zeroed("by_box", Axis::Classes, BOX_VALUES + FLAGS),
+            box_gains: upload(&[&[0.5f32; BOX_VALUES][..], &[3.0; FLAGS]].concat(), &[-1], device),
+            keep_label: Embedding::new(builder, "classifier.keep_label", labels, Init::Constant(0.0), group),
+            keep_in: Linear::in_group(builder, "classifier.keep_in", DETECTION_VALUES, hidden, group),
+            keep_dropout: Dropout::new(builder, "keep", KEEP_WIDTH, spec.settings.head.dropout * 2.0 / 3.0),
+            keep_out: Linear::in_group(builder, "classifier.keep_out", KEEP_WIDTH, Axis::Plain(1), group),
+        }
+    }
+
+    /// `[objects, classes]` from the features as the detector gave them, if the cache has its class layer.
+    pub(super) fn detector_logits(&self, raw: &Tensor) -> Option<Tensor> {
+        self.detector.as_ref().map(|(layer, _)| layer.logits(raw))
+    }
+
+    /// `geometry` is `[objects, BOX_VALUES]`, and `flags` is `[objects, FLAGS]`.
+    pub(super) fn inputs(
+        &self,
+        standardised: &Tensor,
+        detector_logits: Option<Tensor>,
+        [geometry, flags]: [&Tensor; 2],
+        detections: Option<DetectionInputs>,
+    ) -> ClassifierInputs {
+        let box_values = Tensor::cat(&[geometry, flags], 1).g_mul_(&self.box_gains);
+        let flags = || box_values.narrow(1, BOX_VALUES as i64, FLAGS as i64);
+        let detector = detector_logits.map(|logits| (flags(), logits));
+        ClassifierInputs { features: standardised.shallow_clone(), box_values, detector, detections }
+    }
+
+    /// `[objects, classes]`
+    pub fn class_logits(&self, inputs: &ClassifierInputs) -> Tensor {
+        let learned = self.by_feature.add_to(&self.by_box.forward(&inputs.box_values), &inputs.features);
+        match self.detector.as_ref().zip(inputs.detector.as_ref()) {
+            Some(((_, trust), (flags, logits))) => learned + logits * (trust.forward(flags) + 2.0),
+            None => learned,
+        }
+    }
+
+    /// `[detections, 1]`: the logit that each stands for a true object. `None` if there are none to judge.
+    pub fn keep_logits(&self, inputs: &ClassifierInputs) -> Option<Tensor> {
+        let DetectionInputs { values, labels, dropout_masks } = inputs.detections.as_ref()?;
+        let hidden = silu(self.keep_in.add_to(&self.keep_label.forward(labels), values));
+        Some(self.keep_out.forward(&self.keep_dropout.forward(hidden, dropout_masks.as_ref())) - 1.5)
+    }
+}

@@ -1,0 +1,128 @@
+//! The default head: two layers over a pair's geometry and its objects' encodings, added to the frequency prior.
+
+use tch::Tensor;
+
+use crate::device::upload;
+use crate::model::head::{Footprint, Head, HeadSpec, HeadType, Needs};
+use crate::model::inputs::{PairGeometry, PairInputs};
+use crate::model::layers::{Dropout, Embedding, Linear, silu, sum_rows};
+use crate::model::parameters::Init;
+use crate::model::{Axis, Builder, Group, ModelSpec, Objects, Pairs};
+use crate::scene::Vocabulary;
+use crate::settings::Declaration;
+
+pub(super) const TYPE: HeadType = HeadType {
+    declaration: Declaration {
+        kind: "default",
+        settings: "",
+        recipes: &[("balanced", include_str!("../../../configs/balanced.toml"))],
+    },
+    configure: |head, _| Ok(Box::new(Spec { width: head.width, dropout: head.dropout, spatial: head.spatial })),
+};
+
+/// Features have many values and labels are few, so they are let in slowly.
+const FEATURE_GAIN: f64 = 0.1;
+
+/// The network is shown the classes too, so the prior at full strength would count them twice.
+const PRIOR_WEIGHT: f64 = 0.3;
+
+/// The relatedness logit starts from the fact that most pairs are not related.
+const UNRELATED: f64 = -1.5;
+
+struct Spec {
+    width: usize,
+    dropout: f64,
+    spatial: bool,
+}
+
+struct DefaultHead {
+    width: i64,
+    classes: Embedding,
+    /// `[classes, embedding width]` from the detector's text tower, which lets a rare class borrow from those that
+    /// mean much the same, and its projection.
+    prompts: Option<(Tensor, Linear)>,
+    features: Option<Linear>,
+    object_dropout: Dropout,
+    /// An object as a subject, then as an object.
+    roles: Linear,
+    geometry: Option<(PairGeometry, Linear)>,
+    middle: Linear,
+    dropouts: [Dropout; 2],
+    out: Linear,
+}
+
+/// Each class's prompt, centred and scaled; zeros for a class that has none.
+fn prompts(spec: &ModelSpec, device: tch::Device) -> Option<Tensor> {
+    let layer = spec.class_layer.as_ref().filter(|layer| layer.embeddings.columns > 0)?;
+    let width = layer.embeddings.columns;
+    let rows = Vocabulary::match_names(&spec.vocabulary.classes, &layer.labels).into_iter().flat_map(|place| {
+        let Some(place) = place else { return vec![0.0; width] };
+        let embedding = layer.embeddings.values[place as usize * width..].iter();
+        let centred: Vec<f32> = embedding.zip(&spec.scaling.prompt_mean).map(|(value, mean)| value - mean).collect();
+        let std = (centred.iter().map(|value| value * value).sum::<f32>() / width as f32).sqrt().max(1e-9);
+        centred.into_iter().map(|value| 0.4 * value / std).collect()
+    });
+    Some(upload(&Vec::from_iter(rows), &[-1, width as i64], device))
+}
+
+impl HeadSpec for Spec {
+    fn needs(&self) -> Needs {
+        Needs { prior: true, ..Default::default() }
+    }
+
+    fn footprint(&self) -> Footprint {
+        Footprint { pair: 10 * self.width, object: 6 * self.width, image: 0 }
+    }
+
+    fn build(&self, builder: &mut Builder, spec: &ModelSpec) -> Box<dyn Head> {
+        let (features, narrow, device) = (spec.layout.width, self.width / 2, builder.device);
+        let (wide, embedding) = (Axis::Plain(self.width), Axis::Plain(narrow));
+        let prompt_width = spec.scaling.prompt_mean.len();
+        Box::new(DefaultHead {
+            width: self.width as i64,
+            classes: Embedding::new(builder, "classes", [Axis::Classes, embedding], Init::Within(0.17), Group::Weights),
+            prompts: prompts(spec, device).map(|all| (all, Linear::new(builder, "prompts", prompt_width, embedding))),
+            features: (features > 0).then(|| Linear::new(builder, "features", features, embedding).times(FEATURE_GAIN)),
+            object_dropout: Dropout::new(builder, "objects", narrow, self.dropout * 2.0 / 3.0),
+            roles: Linear::stacked(builder, &["subject", "object"], narrow, wide),
+            geometry: (self.spatial)
+                .then(|| (PairGeometry::new(device), Linear::new(builder, "geometry", PairGeometry::WIDTH, wide))),
+            middle: Linear::new(builder, "middle", self.width, wide),
+            dropouts: ["first", "second"].map(|name| Dropout::new(builder, name, self.width, self.dropout)),
+            out: Linear::zeroed(builder, "out", self.width, Axis::NoneAndPredicates),
+        })
+    }
+}
+
+impl Head for DefaultHead {
+    fn pair_values(&self, pairs: &PairInputs) -> Vec<Tensor> {
+        let start = pairs.prior().predicates.log().g_mul_scalar_(PRIOR_WEIGHT).pad([1, 0], "constant", UNRELATED);
+        let geometry = self.geometry.iter().map(|(geometry, _)| geometry.describe(pairs));
+        [pairs.role_rows(), start].into_iter().chain(geometry).collect()
+    }
+
+    fn encode(&self, objects: &Objects) -> Vec<Tensor> {
+        let mut x = self.classes.forward(&objects.labels);
+        if let Some((prompts, project)) = &self.prompts {
+            x = project.add_to(&x, &prompts.index_select(0, &objects.labels));
+        }
+        if let Some((project, features)) = self.features.as_ref().zip(objects.features.as_ref()) {
+            x = project.add_to(&x, features);
+        }
+        let x = self.object_dropout.forward(x, objects.dropout_masks.as_ref());
+        vec![self.roles.forward(&x).view([-1, self.width])]
+    }
+
+    fn relate(&self, encoded: &[Tensor], pairs: &Pairs) -> Tensor {
+        let ([roles], [role_rows, start, geometry @ ..]) = (encoded, pairs.values.as_slice()) else {
+            unreachable!("this head made both lists")
+        };
+        let mut x = sum_rows(roles, role_rows, 2, None);
+        if let Some(((_, project), geometry)) = self.geometry.as_ref().zip(geometry.first()) {
+            x = project.add_to(&x, geometry);
+        }
+        let x = self.dropouts[0].forward(silu(x), pairs.dropout_masks.as_ref());
+        let x = self.dropouts[1].forward(silu(self.middle.forward(&x)), pairs.dropout_masks.as_ref());
+        self.out.add_to(start, &x)
+    }
+}

@@ -1,0 +1,218 @@
+//! RelDN (Zhang et al., CVPR 2019): visual, spatial and semantic logits, added before one softmax.
+
+use tch::{Kind, Tensor};
+
+use crate::batch::{Matching, Sampling, Weighting};
+use crate::cache::Layout;
+use crate::model::head::{Footprint, Head, HeadSpec, HeadType, Needs};
+use crate::model::inputs::{Edges, PairInputs, THINNEST};
+use crate::model::layers::{Embedding, Linear, sum_rows};
+use crate::model::parameters::Init;
+use crate::model::{Axis, Builder, Group, ModelSpec, Objects, Pairs, Prior};
+use crate::settings::Declaration;
+
+pub(super) const TYPE: HeadType = HeadType {
+    declaration: Declaration {
+        kind: "reldn",
+        settings: "",
+        recipes: &[
+            ("reldn", include_str!("../../../configs/reldn.toml")),
+            ("reldn_no_spt", include_str!("../../../configs/reldn_no_spt.toml")),
+        ],
+    },
+    configure: |head, layout| Ok(Box::new(Spec { width: head.width, spatial: head.spatial, layout })),
+};
+
+/// Values in a pair's spatial vector.
+const SPATIAL: usize = 28;
+
+struct Spec {
+    width: usize,
+    spatial: bool,
+    layout: Layout,
+}
+
+struct Reldn {
+    visual: Option<Visual>,
+    spatial: Option<[Linear; 3]>,
+    /// `[1 + related pairs of classes, 1 + predicates]`. Classes that training never relates share row 0.
+    semantic: Embedding,
+    grid_side: i64,
+}
+
+struct Visual {
+    project_box: Linear,
+    project_grid: Option<Linear>,
+    pair: [Linear; 3],
+    subject: Linear,
+    object: Linear,
+}
+
+fn leaky(x: Tensor) -> Tensor {
+    // tch's leaky_relu has a fixed negative slope.
+    x.lerp(&x.relu(), 0.9)
+}
+
+fn perceptron(builder: &mut Builder, name: &str, [a, b, c]: [usize; 3]) -> [Linear; 3] {
+    let layer =
+        |builder: &mut Builder, i, inputs, outputs| Linear::new(builder, &format!("{name}.{i}"), inputs, outputs);
+    [
+        layer(builder, 0, a, Axis::Plain(b)),
+        layer(builder, 1, b, Axis::Plain(c)),
+        layer(builder, 2, c, Axis::NoneAndPredicates),
+    ]
+}
+
+/// `logits`, plus what the three layers make of `x`.
+fn add_through(logits: &Tensor, [first, second, last]: &[Linear; 3], x: &Tensor) -> Tensor {
+    last.add_to(logits, &leaky(second.forward(&leaky(first.forward(x)))))
+}
+
+impl HeadSpec for Spec {
+    fn sampling(&self) -> Sampling {
+        Sampling {
+            pairs: true,
+            matching: Matching::ByOverlap,
+            weighting: Weighting::Mean,
+            detections_must_overlap: true,
+        }
+    }
+
+    fn needs(&self) -> Needs {
+        Needs { grid: true, ..Default::default() }
+    }
+
+    fn footprint(&self) -> Footprint {
+        let cells = self.layout.grid_side.pow(2);
+        Footprint { pair: 16 * self.width + 4 * cells, object: 6 * self.width, image: 6 * cells * self.width }
+    }
+
+    fn build(&self, builder: &mut Builder, spec: &ModelSpec) -> Box<dyn Head> {
+        let Self { width, layout, .. } = *self;
+        let visual = (layout.width > 0).then(|| Visual {
+            project_box: Linear::new(builder, "visual.project_box", layout.width, Axis::Plain(width)),
+            project_grid: (layout.grid_side > 0)
+                .then(|| Linear::new(builder, "visual.project_grid", layout.grid_width, Axis::Plain(width))),
+            pair: perceptron(builder, "visual.pair", [3 * width, 3 * width / 2, width]),
+            subject: Linear::zeroed(builder, "visual.subject", width, Axis::NoneAndPredicates),
+            object: Linear::zeroed(builder, "visual.object", width, Axis::NoneAndPredicates),
+        });
+        let spatial = self.spatial.then(|| perceptron(builder, "spatial", [SPATIAL, 64, 64]));
+        let (axes, table) = ([Axis::ClassPairs, Axis::NoneAndPredicates], Init::Values(log_frequencies(&spec.prior)));
+        let semantic = Embedding::new(builder, "semantic", axes, table, Group::Biases);
+        Box::new(Reldn { visual, spatial, semantic, grid_side: layout.grid_side as i64 })
+    }
+}
+
+impl Head for Reldn {
+    fn pair_values(&self, pairs: &PairInputs) -> Vec<Tensor> {
+        let edges = pairs.edges();
+        let mut values = vec![pairs.class_pairs.shallow_clone(), spatial_vector(&edges)];
+        values.extend(pairs.ends.tr().contiguous().unbind(0));
+        if let Some(images) = &pairs.images {
+            let cells = self.grid_side.pow(2);
+            values
+                .push(((images * cells).unsqueeze(1) + Tensor::arange(cells, (Kind::Int64, images.device()))).view(-1));
+            values.push(union_shares(&edges, self.grid_side).view(-1));
+        }
+        values
+    }
+
+    fn encode(&self, objects: &Objects) -> Vec<Tensor> {
+        let Some((visual, features)) = self.visual.as_ref().zip(objects.features.as_ref()) else { return Vec::new() };
+        let features = visual.project_box.forward(features);
+        let (subject, object) = (visual.subject.forward(&features), visual.object.forward(&features));
+        // Pooling is linear, so the grid is projected once an image and not once a pair.
+        let grid = visual.project_grid.as_ref().zip(objects.grid.as_ref()).map(|(project, grid)| project.forward(grid));
+        [features, subject, object].into_iter().chain(grid).collect()
+    }
+
+    fn relate(&self, encoded: &[Tensor], pairs: &Pairs) -> Tensor {
+        let [class_pairs, spatial_vector, subjects, objects, union @ ..] = pairs.values.as_slice() else {
+            unreachable!("this head made the list")
+        };
+        let mut logits = self.semantic.forward(class_pairs);
+        if let Some(spatial) = &self.spatial {
+            logits = add_through(&logits, spatial, spatial_vector);
+        }
+        if let (Some(visual), [features, as_subject, as_object, grid @ ..]) = (&self.visual, encoded) {
+            let [subject, object] = [subjects, objects].map(|rows| features.index_select(0, rows));
+            let union = match (grid, union) {
+                ([grid], [cells, shares]) => sum_rows(grid, cells, self.grid_side.pow(2), Some(shares)),
+                _ => (&subject + &object) / 2.0,
+            };
+            logits = add_through(&logits, &visual.pair, &Tensor::cat(&[subject, union, object], 1))
+                + as_subject.index_select(0, subjects)
+                + as_object.index_select(0, objects);
+        }
+        from_one_softmax(&logits)
+    }
+}
+
+/// From logits for one softmax, with "no relation" first, to the same probabilities as [`Head::relate`] gives them.
+pub(crate) fn from_one_softmax(logits: &Tensor) -> Tensor {
+    let predicates = logits.narrow(1, 1, logits.size()[1] - 1);
+    Tensor::cat(&[predicates.logsumexp(1, true) - logits.narrow(1, 0, 1), predicates], 1)
+}
+
+fn log_frequencies(prior: &Prior) -> Vec<f32> {
+    let never_related = Default::default();
+    let rows = std::iter::once(&never_related).chain(&prior.pairs).flat_map(|pair| {
+        let mut counts = vec![0.0; 1 + prior.totals.len()];
+        counts[0] = 1.0 + pair.overlapping as f32;
+        pair.predicates.iter().for_each(|&(predicate, count)| counts[1 + predicate as usize] = count as f32);
+        let sum: f32 = counts.iter().sum();
+        counts.into_iter().map(move |count| (count / sum + 0.001).ln())
+    });
+    rows.collect()
+}
+
+/// `[pairs, SPATIAL]`: the box deltas from subject to object, subject to union and union to object, then each of the
+/// two boxes' corners and area.
+fn spatial_vector(edges: &Edges) -> Tensor {
+    let (Edges { s1, s2, o1, o2 }, [u1, u2]) = (edges, edges.union());
+    // Each is `[3 deltas, 2 axes, pairs]`.
+    let centre_and_sides = |starts: [&Tensor; 3], ends: [&Tensor; 3]| {
+        let (starts, ends) = (Tensor::stack(&starts, 0), Tensor::stack(&ends, 0));
+        ((&starts + &ends) / 2.0, (ends - starts).clamp_min(THINNEST))
+    };
+    let (from, from_sides) = centre_and_sides([s1, s1, &u1], [s2, s2, &u2]);
+    let (to, to_sides) = centre_and_sides([o1, &u1, o1], [o2, &u2, o2]);
+    let deltas =
+        Tensor::cat(&[(&to - &from) / &from_sides, (&to_sides / &from_sides).log(), (from - to) / to_sides], 1);
+    let area = |start: &Tensor, end: &Tensor| (end - start).relu().prod_dim_int(0, true, None);
+    Tensor::cat(&[&deltas.flatten(0, 1), s1, s2, &area(s1, s2), o1, o2, &area(o1, o2)], 0).tr()
+}
+
+/// `[pairs, cells]`: the share of each pair's union box that lies in each cell of the grid.
+fn union_shares(edges: &Edges, side: i64) -> Tensor {
+    let [start, end] = edges.union().map(|edge| (edge * side).unsqueeze(2));
+    let cells = Tensor::arange(side, (Kind::Float, start.device()));
+    let shares = (end.minimum(&(&cells + 1.0)) - start.maximum(&cells)).relu() / (end - start).clamp_min(1e-6);
+    (shares.get(1).unsqueeze(2) * shares.get(0).unsqueeze(1)).flatten(1, 2).contiguous()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::device::download;
+
+    #[test]
+    fn a_pair_worked_by_hand() {
+        let edges = Edges::new(&Tensor::from_slice(&[0f32, 0.0, 0.25, 0.5, 0.25, 0.25, 0.75, 0.5]).view([2, 4]));
+        let out: Vec<f32> = download(&Tensor::cat(&[spatial_vector(&edges), union_shares(&edges, 2)], 1));
+        assert_eq!(out.len(), SPATIAL + 4);
+        let (ln2, ln3) = (2f32.ln(), 3f32.ln());
+        let expected = [
+            &[1.5, 0.25, ln2, -ln2, -0.75, -0.5][..],
+            &[1.0, 0.0, ln3, 0.0, -1.0 / 3.0, 0.0],
+            &[1.0 / 6.0, 0.25, ln2 - ln3, -ln2, -0.25, -0.5],
+            &[0.0, 0.0, 0.25, 0.5, 0.125],
+            &[0.25, 0.25, 0.75, 0.5, 0.125],
+            &[2.0 / 3.0, 1.0 / 3.0, 0.0, 0.0],
+        ];
+        for (i, (found, expected)) in out.iter().zip(expected.concat()).enumerate() {
+            assert!((found - expected).abs() < 1e-6, "value {i} is {found}, not {expected}");
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! The objects of some batches, from stored bytes to standardised features and geometry.
+
+use tch::{Kind, Tensor};
+
+use super::standing::STANDING;
+use super::{BOX_VALUES, Resident, ResidentRows, split};
+use crate::batch::{Batch, Offsets, Set};
+use crate::device::{Column, Columns, Staging, StoredColumn, StoredTensor};
+use crate::model::{ClassifierInputs, Model, ModelSpec};
+use crate::scene::BBox;
+
+/// Values of a detection that is to be judged: its standing, then its box.
+pub(crate) const DETECTION_VALUES: usize = STANDING + BOX_VALUES;
+
+enum PackedFeatures {
+    Stored(StoredColumn),
+    /// Rows of the [`Resident`] features.
+    Resident(Column),
+}
+
+/// Each batch's annotated objects, then its detected ones, one batch after another.
+pub(crate) struct PackedObjects {
+    features: Option<PackedFeatures>,
+    grid: Option<PackedFeatures>,
+    corners: Column,
+    aspects: Column,
+    /// For each object, 1 if it is a detection or else 0, and a constant 1.
+    flags: Column,
+    detections: Option<PackedDetections>,
+}
+
+struct PackedDetections {
+    /// Each one's corners, score and label, as [`super::standing::Standing`] takes them.
+    table: Column,
+    /// Each one's place once every image is padded to the most that any has.
+    slots: Column,
+    padded: [i64; 2],
+    /// For each image.
+    aspects: Column,
+    labels: Column,
+    dropout_masks: Option<Column>,
+}
+
+/// [`PackedObjects`] on the device.
+pub(crate) struct ObjectInputs {
+    /// `[objects, width]`, standardised.
+    pub features: Option<Tensor>,
+    /// `[images × cells, grid width]`
+    pub grid: Option<Tensor>,
+    pub classifier: Option<ClassifierInputs>,
+    /// `[objects, 4]`, as fractions of the image.
+    pub(super) corners: Tensor,
+    /// `[objects, BOX_VALUES]`
+    pub(super) geometry: Tensor,
+}
+
+pub(crate) struct DetectionInputs {
+    /// `[detections, DETECTION_VALUES]`
+    pub values: Tensor,
+    /// `[detections]`: one more than the detector's label in the model's vocabulary, or 0.
+    pub labels: Tensor,
+    /// `[detections]`, in training.
+    pub dropout_masks: Option<Tensor>,
+}
+
+/// Each box as fractions of its image.
+fn fractions<'a>(batch: &'a Batch, offsets: &'a Offsets, boxes: &'a [BBox]) -> impl Iterator<Item = [f32; 4]> {
+    batch.sizes.iter().zip(offsets.spans()).flat_map(|(size, span)| {
+        let [x, y] = size.map(|side| 1.0 / side.max(1) as f32);
+        boxes[span].iter().map(move |bbox| bbox.scaled(x, y).into())
+    })
+}
+
+/// The logarithm of an image's width over its height.
+fn aspect(size: &[u32; 2]) -> f32 {
+    let [width, height] = size.map(|side| side.max(1) as f32);
+    (width / height).ln()
+}
+
+impl PackedObjects {
+    pub fn new(spec: &ModelSpec, batches: &[Batch], resident: Option<&ResidentRows>, staging: &mut Staging) -> Self {
+        let sets = || batches.iter().flat_map(|batch| Set::BOTH.map(|set| (batch, set, batch.graphs(set))));
+        let features = spec.columns().features.then(|| match resident {
+            Some(rows) => {
+                PackedFeatures::Resident(staging.integers(sets().flat_map(|(batch, set, _)| rows.objects(batch, set))))
+            }
+            None => PackedFeatures::Stored(staging.stored(sets().map(|(.., graphs)| &graphs.features))),
+        });
+        let grid = spec.columns().grid.then(|| match resident {
+            Some(rows) => {
+                PackedFeatures::Resident(staging.integers(batches.iter().flat_map(|batch| rows.cells(batch))))
+            }
+            None => PackedFeatures::Stored(staging.stored(batches.iter().map(|batch| &batch.grid))),
+        });
+        let corners = sets().flat_map(|(batch, _, graphs)| fractions(batch, &graphs.offsets, &graphs.boxes));
+        let aspects = sets().flat_map(|(batch, _, graphs)| batch.sizes.iter().map(aspect).zip(graphs.offsets.spans()));
+        let flags =
+            sets().flat_map(|(_, set, graphs)| vec![[f32::from(set == Set::Detected), 1.0]; graphs.boxes.len()]);
+        Self {
+            features,
+            grid,
+            corners: staging.floats(corners.flatten()),
+            aspects: staging.floats(aspects.flat_map(|(aspect, span)| span.map(move |_| aspect))),
+            flags: staging.floats(flags.flatten()),
+            detections: PackedDetections::new(batches, staging),
+        }
+    }
+
+    /// `classify` is whether the classifier will be asked about them.
+    pub fn prepare(
+        &self,
+        spec: &ModelSpec,
+        model: &Model,
+        columns: &Columns,
+        resident: Option<&Resident>,
+        classify: bool,
+    ) -> ObjectInputs {
+        let widen = |packed: &PackedFeatures, width, table: Option<&StoredTensor>| match packed {
+            PackedFeatures::Stored(column) => columns.stored(column, width).widen(),
+            PackedFeatures::Resident(rows) => {
+                table.expect("the rows were numbered for it").select(&columns[*rows]).widen()
+            }
+        };
+        let corners = columns[self.corners].view([columns[self.aspects].numel() as i64, 4]);
+        let geometry = model.constants.boxes.describe(&corners, &columns[self.aspects]);
+        let classifier = model.classifier.as_ref().filter(|_| classify);
+        let detections = classifier.and(self.detections.as_ref()).map(|packed| packed.prepare(model, columns));
+        let raw = self.features.as_ref().map(|packed| widen(packed, spec.layout.width, resident.map(|r| &r.features)));
+        let logits = classifier.zip(raw.as_ref()).and_then(|(classifier, raw)| classifier.detector_logits(raw));
+        let features = raw.map(|raw| model.constants.standardise.apply(raw));
+        let classifier = classifier.zip(features.as_ref()).map(|(classifier, features)| {
+            let flags = columns[self.flags].view([corners.size()[0], 2]);
+            classifier.inputs(features, logits, [&geometry, &flags], detections)
+        });
+        let grid = self.grid.as_ref().map(|packed| widen(packed, spec.layout.grid_width, resident.map(|r| &r.grid)));
+        ObjectInputs { features, grid, classifier, corners, geometry }
+    }
+}
+
+impl PackedDetections {
+    fn new(batches: &[Batch], staging: &mut Staging) -> Option<Self> {
+        let all = || batches.iter().map(|batch| &batch.detections);
+        let counts: Vec<usize> =
+            all().flat_map(|detections| detections.offsets.spans()).map(|span| span.len()).collect();
+        let most = counts.iter().copied().max().filter(|&most| most > 0)?;
+        let table = batches.iter().flat_map(|batch| {
+            let found = &batch.detections;
+            let rows = fractions(batch, &found.offsets, &found.boxes).zip(&found.scores).zip(&found.detector_labels);
+            rows.flat_map(|(([x1, y1, x2, y2], score), label)| {
+                [x1, y1, x2, y2, score.clamp(1e-6, 1.0 - 1e-6), *label as f32 + 1.0]
+            })
+        });
+        let masks: Vec<u16> = all().flat_map(|detections| &detections.dropout_masks).copied().collect();
+        Some(Self {
+            table: staging.floats(table),
+            slots: staging
+                .integers(counts.iter().enumerate().flat_map(|(image, count)| image * most..image * most + count)),
+            padded: [counts.len() as i64, most as i64],
+            aspects: staging.floats(batches.iter().flat_map(|batch| &batch.sizes).map(aspect)),
+            labels: staging
+                .integers(all().flat_map(|found| &found.labels).map(|label| label.map_or(0, |label| label + 1))),
+            dropout_masks: (!masks.is_empty()).then(|| staging.integers(masks)),
+        })
+    }
+
+    fn prepare(&self, model: &Model, columns: &Columns) -> DetectionInputs {
+        let (table, slots, [images, most]) = (columns[self.table].view([-1, 6]), &columns[self.slots], self.padded);
+        let padded = Tensor::zeros([images * most, 6], (Kind::Float, model.device)).index_copy_(0, slots, &table);
+        let standing = model.constants.standing.describe(&padded.tr().contiguous().view([6, images, most]));
+        let aspects = columns[self.aspects].index_select(0, &slots.floor_divide_scalar(most));
+        let geometry = model.constants.boxes.describe(&table.narrow(1, 0, 4), &aspects);
+        DetectionInputs {
+            values: Tensor::cat(&[standing.flatten(0, 1).index_select(0, slots), geometry], 1),
+            labels: columns.get(self.labels),
+            dropout_masks: self.dropout_masks.map(|masks| columns.get(masks)),
+        }
+    }
+}
+
+impl DetectionInputs {
+    /// Views of consecutive runs of so many detections each.
+    pub fn split(&self, sizes: &[usize]) -> impl Iterator<Item = Self> + use<> {
+        let [values, labels, mut masks] =
+            [Some(&self.values), Some(&self.labels), self.dropout_masks.as_ref()].map(|column| split(column, sizes));
+        values.zip(labels).map(move |(values, labels)| Self { values, labels, dropout_masks: masks.next() })
+    }
+}

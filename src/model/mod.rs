@@ -1,0 +1,60 @@
+//! The networks that are trained: the object classifier, and one of the heads.
+//!
+//! The work has three stages, so that what concerns one object is done once an object: the classifier labels the
+//! objects, a [`Head`] encodes them, and the same head relates any pairs of them, a micro-batch at a time. All that
+//! depends on no weight is computed before, in `inputs`.
+
+mod classifier;
+mod head;
+mod heads;
+mod inputs;
+mod layers;
+mod limit;
+mod parameters;
+mod prior;
+mod scaling;
+mod spec;
+
+pub(crate) use classifier::{ClassifierInputs, ObjectClassifier};
+use head::Head;
+pub(crate) use head::{Objects, Pairs};
+pub(crate) use heads::default_layers;
+#[cfg(test)]
+pub(crate) use heads::from_one_softmax;
+use inputs::Constants;
+pub(crate) use inputs::{ObjectInputs, PackedObjects, PackedPairs, Part, Resident, ResidentRows, split};
+pub(crate) use limit::{Limit, Size};
+use parameters::Builder;
+pub(crate) use parameters::{Axis, Group, Parameters, slice};
+pub(crate) use prior::Prior;
+pub(crate) use scaling::Scaling;
+pub(crate) use spec::ModelSpec;
+use tch::Device;
+
+use crate::error::Result;
+
+pub(crate) struct Model {
+    /// `None` where there are no features to classify.
+    pub classifier: Option<ObjectClassifier>,
+    pub head: Box<dyn Head>,
+    pub parameters: Parameters,
+    pub device: Device,
+    constants: Constants,
+}
+
+// SAFETY: libtorch lets any number of threads read a tensor, and through `&Model` workers only read. The trainer writes
+// the weights and their gradients, and its worker computes inputs, which depend on neither.
+unsafe impl Sync for Model {}
+
+impl Model {
+    /// A trainable model starts from the run's seed. Any other has zero weights to load into, and no gradient.
+    pub fn new(spec: &ModelSpec, device: Device, trainable: bool) -> Result<Self> {
+        let vocabulary = &spec.vocabulary;
+        let mut builder =
+            Builder::new(device, vocabulary.classes.len(), vocabulary.predicates.len(), spec.prior.pairs.len());
+        let classifier = (spec.layout.width > 0).then(|| ObjectClassifier::new(&mut builder, spec));
+        let head = spec.head.build(&mut builder, spec);
+        let parameters = builder.finish(trainable.then_some(spec.settings.seed.into()))?;
+        Ok(Self { classifier, head, parameters, device, constants: Constants::new(spec, device) })
+    }
+}

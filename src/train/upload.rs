@@ -1,0 +1,222 @@
+//! Dividing steps into micro-batches, and packing several of those into one upload.
+
+use tch::Tensor;
+
+use crate::batch::{Batch, Copied, Position, Sample, Set, Share};
+use crate::device::{Column, Columns, Packed, Staging};
+use crate::loss::Targets;
+use crate::model::{
+    ClassifierInputs, Limit, Model, ModelSpec, ObjectInputs, Objects, PackedObjects, PackedPairs, Pairs, Part,
+    Resident, ResidentRows, Size, split,
+};
+
+/// Whole images that go through the model together.
+pub(super) type Planned<'a> = (Position, &'a [Sample<'a>]);
+
+/// Micro-batches that travel to the device in one buffer, and whose inputs are computed together.
+pub(crate) struct Upload {
+    buffer: Packed,
+    objects: PackedObjects,
+    labels: Column,
+    dropout_masks: Column,
+    pairs: UploadedPairs,
+    micro_batches: Vec<Outline>,
+    /// Bytes of features and grids in the buffer, and all that was read from the cache to make it.
+    pub feature_bytes: usize,
+    pub stored_bytes: usize,
+}
+
+enum UploadedPairs {
+    /// Those of every micro-batch, if there are any.
+    Together(Option<PackedPairs>),
+    /// Those of one image that has more than a micro-batch holds.
+    Chunks(Vec<Chunk>),
+}
+
+pub(super) struct Chunk {
+    /// An index into [`MicroBatch::sets`].
+    pub set: usize,
+    pub len: usize,
+    pub pairs: PackedPairs,
+}
+
+/// A micro-batch's share of its upload.
+struct Outline {
+    position: Position,
+    images: usize,
+    detections: usize,
+    /// Of each set.
+    objects: [usize; 2],
+    pairs: [usize; 2],
+    targets: Targets,
+}
+
+/// What the micro-batches of an [`Upload`] share on the device.
+pub(super) struct Inputs {
+    pub columns: Columns,
+    objects: ObjectInputs,
+    labels: Tensor,
+}
+
+pub(super) struct MicroBatch {
+    pub position: Position,
+    pub classifier: Option<ClassifierInputs>,
+    /// The sets of objects that have pairs. The head sees each on its own.
+    pub sets: Vec<Objects>,
+    pub pairs: MicroBatchPairs,
+    pub targets: Targets,
+}
+
+pub(super) enum MicroBatchPairs {
+    /// Those of each set.
+    Whole(Vec<Pairs>),
+    Chunks(Vec<Chunk>),
+}
+
+/// Cuts `items` into runs whose bytes add up to `most` at most. An item that is larger than that is a run alone.
+fn runs<T>(mut items: &[T], most: usize, bytes: impl Fn(&T) -> usize) -> impl Iterator<Item = &[T]> {
+    std::iter::from_fn(move || {
+        let totals = items.iter().scan(0, |total: &mut usize, item| {
+            *total = total.saturating_add(bytes(item));
+            Some(*total)
+        });
+        items.split_off(..totals.take_while(|&total| total <= most).count().max(1))
+    })
+}
+
+fn has_too_many_pairs(samples: &[Sample], limit: Limit) -> bool {
+    matches!(samples, [only] if only.pairs() > limit.pairs())
+}
+
+/// The uploads for some steps.
+pub(crate) fn plan(spec: &ModelSpec, shares: &[Share], limit: Limit, resident: Option<&ResidentRows>) -> Vec<Upload> {
+    let mut planned: Vec<Planned> = Vec::new();
+    for Share { position, samples } in shares {
+        let mut micro_batches =
+            runs(samples, limit.step_bytes(), |sample| Size::of(sample).step_bytes(spec)).peekable();
+        while let Some(samples) = micro_batches.next() {
+            planned.push((
+                Position { ends_step: position.ends_step && micro_batches.peek().is_none(), ..*position },
+                samples,
+            ));
+        }
+    }
+    let bytes = |&(_, samples): &Planned| match has_too_many_pairs(samples, limit) {
+        true => usize::MAX,
+        false => samples.iter().map(|sample| Size::of(sample).input_bytes(spec)).sum(),
+    };
+    // Uploads of even size keep the thread that prepares them in time with the one that trains.
+    let count = |most| runs(&planned, most, bytes).count();
+    let mut sizes = (8..16).map(|sixteenths| limit.input_bytes() / 16 * sixteenths);
+    let even = sizes.find(|&most| count(most) == count(limit.input_bytes())).unwrap_or(limit.input_bytes());
+    runs(&planned, even, bytes).map(|planned| Upload::new(spec, planned, limit, resident)).collect()
+}
+
+impl Upload {
+    pub(super) fn new(spec: &ModelSpec, planned: &[Planned], limit: Limit, resident: Option<&ResidentRows>) -> Self {
+        let copied = if resident.is_some() { Copied::default() } else { spec.columns() };
+        let batches: Vec<Batch> = planned.iter().map(|(_, samples)| Batch::gather(samples, copied)).collect();
+        let (mut staging, mut parts, mut first_object) = (Staging::default(), Vec::new(), 0);
+        let sets = || batches.iter().flat_map(|batch| Set::BOTH.map(|set| (batch, set, batch.graphs(set))));
+        for (batch, set, graphs) in sets() {
+            let pairs = 0..graphs.pairs.ends.len();
+            parts.extend((!pairs.is_empty()).then_some(Part { batch, set, first_object, pairs }));
+            first_object += graphs.boxes.len();
+        }
+
+        let objects = PackedObjects::new(spec, &batches, resident, &mut staging);
+        let pairs = match planned {
+            [(_, samples)] if has_too_many_pairs(samples, limit) => {
+                UploadedPairs::Chunks(chunks(spec, &parts, limit, &mut staging))
+            }
+            _ => UploadedPairs::Together(
+                (!parts.is_empty()).then(|| PackedPairs::new(spec, &parts, false, &mut staging)),
+            ),
+        };
+        let outline = |(batch, &(position, _)): (&Batch, &Planned)| Outline {
+            position,
+            images: batch.images.len(),
+            detections: batch.detections.boxes.len(),
+            objects: Set::BOTH.map(|set| batch.graphs(set).boxes.len()),
+            pairs: Set::BOTH.map(|set| batch.graphs(set).pairs.ends.len()),
+            targets: Targets::new(&spec.settings.loss, batch, spec.vocabulary.predicates.len(), &mut staging),
+        };
+        Self {
+            micro_batches: batches.iter().zip(planned).map(outline).collect(),
+            labels: staging.integers(sets().flat_map(|(.., graphs)| &graphs.labels).copied()),
+            dropout_masks: staging.integers(sets().flat_map(|(.., graphs)| &graphs.dropout_masks).copied()),
+            buffer: staging.finish(),
+            objects,
+            pairs,
+            feature_bytes: batches.iter().map(Batch::feature_bytes).sum(),
+            stored_bytes: batches.iter().map(Batch::stored_bytes).sum(),
+        }
+    }
+
+    /// Uploads the buffer, computes every input, and gives each micro-batch its views of them.
+    pub(super) fn prepare(
+        self,
+        spec: &ModelSpec,
+        model: &Model,
+        resident: Option<&Resident>,
+    ) -> (Inputs, Vec<MicroBatch>) {
+        let columns = self.buffer.upload(model.device);
+        let objects = self.objects.prepare(spec, model, &columns, resident, true);
+        let inputs = Inputs { labels: columns.get(self.labels), columns, objects };
+
+        let each = |of: &dyn Fn(&Outline) -> usize| Vec::from_iter(self.micro_batches.iter().map(of));
+        let (objects, detections) =
+            (each(&|outline| outline.objects.iter().sum()), each(&|outline| outline.detections));
+        let mut classifier = inputs.objects.classifier.iter().flat_map(|all| all.split(&objects, &detections));
+        let mut grids = split(inputs.objects.grid.as_ref(), &each(&|outline| outline.images * spec.cells()));
+        let by_set = Vec::from_iter(self.micro_batches.iter().flat_map(|outline| outline.objects));
+        let [mut features, mut labels, mut masks] =
+            [inputs.objects.features.as_ref(), Some(&inputs.labels), Some(&inputs.columns[self.dropout_masks])]
+                .map(|column| split(column, &by_set));
+        let pair_counts = self.micro_batches.iter().flat_map(|outline| outline.pairs).filter(|&pairs| pairs > 0);
+        let mut pairs = match &self.pairs {
+            UploadedPairs::Together(Some(all)) => inputs.pairs(model, all).split(&Vec::from_iter(pair_counts)),
+            _ => Vec::new(),
+        }
+        .into_iter();
+
+        let mut chunks = if let UploadedPairs::Chunks(chunks) = self.pairs { Some(chunks) } else { None };
+        let micro_batches = self.micro_batches.into_iter().map(|outline| {
+            let grid = grids.next();
+            let sets = outline.pairs.into_iter().filter_map(|pairs| {
+                let (features, labels, dropout_masks) = (features.next(), labels.next(), masks.next());
+                let grid = grid.as_ref().map(Tensor::shallow_clone);
+                Some(Objects { features, labels: labels.filter(|_| pairs > 0)?, grid, dropout_masks })
+            });
+            let sets = Vec::from_iter(sets);
+            let whole = || MicroBatchPairs::Whole(pairs.by_ref().take(sets.len()).collect());
+            let pairs = chunks.take().map_or_else(whole, MicroBatchPairs::Chunks);
+            MicroBatch {
+                position: outline.position,
+                classifier: classifier.next(),
+                sets,
+                pairs,
+                targets: outline.targets,
+            }
+        });
+        let micro_batches = micro_batches.collect();
+        (inputs, micro_batches)
+    }
+}
+
+fn chunks(spec: &ModelSpec, parts: &[Part], limit: Limit, staging: &mut Staging) -> Vec<Chunk> {
+    let mut chunks = Vec::new();
+    for (set, part) in parts.iter().enumerate() {
+        for start in part.pairs.clone().step_by(limit.pairs()) {
+            let part = Part { pairs: start..part.pairs.end.min(start + limit.pairs()), ..*part };
+            chunks.push(Chunk { set, len: part.pairs.len(), pairs: PackedPairs::new(spec, &[part], false, staging) });
+        }
+    }
+    chunks
+}
+
+impl Inputs {
+    pub fn pairs(&self, model: &Model, packed: &PackedPairs) -> Pairs {
+        packed.prepare(model, &self.columns, &self.objects, &self.labels).for_head(model)
+    }
+}
