@@ -57,7 +57,8 @@ def evaluate(bench: Bench, binary: Path) -> Figures:
     """The slope between a short evaluation and a long one, which leaves out the program's start."""
     command = [binary, "eval", "--run", bench.options.work / "run-baseline", "--json"]
     few, more = (run([*command, *scoring(bench, images)], bench.environment()).figures() for images in (FEW, MORE))
-    return {"images_per_second": (MORE - FEW) / (more["wall_seconds"] - few["wall_seconds"])} | more["predcls"]
+    rate = (MORE - FEW) / (more["wall_seconds"] - few["wall_seconds"])
+    return {"images_per_second": rate, "R@50": more["predcls"]["R@50"]}
 
 
 def baseline(bench: Bench) -> Iterator[Row]:

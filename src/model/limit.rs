@@ -46,7 +46,7 @@ impl Size {
         // The objects' temporaries, the detections' and the pairs' do not live at the same time.
         let objects = self.objects * (class_layer + 6 * slots);
         let (detections, pairs) =
-            (self.detections * 8 * self.detections.min(64), self.pairs * (224 + 4 * spec.cells() + 6 * slots));
+            (self.detections * 8 * self.detections.min(64), self.pairs * (224 + 4 * spec.cells() + 5 * slots));
         size_of::<f32>() * (kept + objects.max(detections).max(pairs))
     }
 }
@@ -90,7 +90,7 @@ impl Limit {
     /// The most [`Size::input_bytes`] in an upload. Inputs take about a quarter of what activations do, so it holds
     /// several usual micro-batches, or a large one with room to spare.
     pub fn input_bytes(self) -> usize {
-        (self.step_bytes().min(USUAL_BYTES) / 4 * 7).max(self.step_bytes() / 2)
+        (2 * self.step_bytes().min(USUAL_BYTES)).max(self.step_bytes() / 2)
     }
 
     /// The most pairs that are ranked at once.
