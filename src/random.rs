@@ -1,4 +1,5 @@
-//! Randomness that is keyed, not drawn from a running stream, so that it is the same after a resume or another cut.
+//! Randomness that is keyed, not drawn from a running stream, so that it is the same after a resume or in another
+//! micro-batch.
 //!
 //! The draws are made here from PCG's raw output: `rand` does not promise the same shuffle from version to version.
 

@@ -128,15 +128,16 @@ impl<'a> Hub<'a> {
         if let Some(cached) = files.iter().map(|file| self.snapshot(file)).find(|path| path.exists()) {
             return Ok(Some(cached));
         }
-        let absence = |file: &str| self.path(".no_exist").join(&self.commit).join(file);
-        for file in files.iter().filter(|file| !absence(file).exists()) {
-            match self.ask(file)? {
-                Some(remote) => return self.download(file, &remote).map(Some),
-                // The note only saves a request, so a cache that cannot be written to does without it.
-                None => drop(with_parent(absence(file)).map(File::create)),
+        for file in files.iter().filter(|file| !self.absence(&self.commit, file).exists()) {
+            if let Some(remote) = self.ask(file)? {
+                return self.download(file, &remote).map(Some);
             }
         }
         Ok(None)
+    }
+
+    fn absence(&self, commit: &str, file: &str) -> PathBuf {
+        self.path(".no_exist").join(commit).join(file)
     }
 
     fn path(&self, part: &str) -> PathBuf {
@@ -174,7 +175,14 @@ impl<'a> Hub<'a> {
             // A large file redirects to another host, whose answer no longer names the commit.
             match header("location").filter(|place| status.is_redirection() && place.starts_with('/')) {
                 Some(moved) => url = format!("{endpoint}{moved}"),
-                None if status == StatusCode::NOT_FOUND => return Ok(None),
+                None if status == StatusCode::NOT_FOUND => {
+                    // Only an answer that names the commit is sure to be about the file. The note just saves a
+                    // request, so a cache that cannot be written to does without it.
+                    if let Some(commit) = as_file_name(header("x-repo-commit")) {
+                        drop(with_parent(self.absence(&commit, file)).map(File::create));
+                    }
+                    return Ok(None);
+                }
                 None if !status.is_success() && !status.is_redirection() => return Err(self.failure(file, status)),
                 None => {
                     let named = [header("x-repo-commit"), header("x-linked-etag").or(header("etag"))];

@@ -13,6 +13,7 @@ const MOST_GPU_BYTES: usize = 512 << 20;
 /// Below this, a micro-batch's pairs take less memory than one image's objects, so going further only costs time.
 const FEWEST_PAIRS: usize = 64;
 
+/// So many pairs' activations stay in a core's own cache.
 const CACHED_PAIRS: usize = 512;
 
 /// What there is of one image.
@@ -98,7 +99,7 @@ impl Limit {
         (self.input_bytes() / self.pair_bytes[1]).max(1)
     }
 
-    /// The most pairs that go through a head at once outside training. On the CPU they are few enough for a core's cache.
+    /// The most pairs that go through a head at once outside training.
     pub fn inferred_pairs(self, device: tch::Device) -> usize {
         if device.is_cuda() { self.pairs } else { self.pairs.min(CACHED_PAIRS) }
     }

@@ -90,10 +90,13 @@ fn has_too_many_pairs(samples: &[Sample], limit: Limit) -> bool {
 
 /// The uploads for some steps.
 pub(crate) fn plan(spec: &ModelSpec, shares: &[Share], limit: Limit, resident: Option<&ResidentRows>) -> Vec<Upload> {
+    // On the device, every image's detections are padded to the most that any has.
+    let all = shares.iter().flat_map(|share| &share.samples);
+    let detections = all.map(|sample| Size::of(sample).detections).max().unwrap_or(0);
+    let size = |sample: &Sample| Size { detections, ..Size::of(sample) };
     let mut planned: Vec<Planned> = Vec::new();
     for Share { position, samples } in shares {
-        let mut micro_batches =
-            runs(samples, limit.step_bytes(), |sample| Size::of(sample).step_bytes(spec)).peekable();
+        let mut micro_batches = runs(samples, limit.step_bytes(), |sample| size(sample).step_bytes(spec)).peekable();
         while let Some(samples) = micro_batches.next() {
             planned.push((
                 Position { ends_step: position.ends_step && micro_batches.peek().is_none(), ..*position },
@@ -103,7 +106,7 @@ pub(crate) fn plan(spec: &ModelSpec, shares: &[Share], limit: Limit, resident: O
     }
     let bytes = |&(_, samples): &Planned| match has_too_many_pairs(samples, limit) {
         true => usize::MAX,
-        false => samples.iter().map(|sample| Size::of(sample).input_bytes(spec)).sum(),
+        false => samples.iter().map(|sample| size(sample).input_bytes(spec)).sum(),
     };
     // Uploads of even size keep the thread that prepares them in time with the one that trains.
     let count = |most| runs(&planned, most, bytes).count();

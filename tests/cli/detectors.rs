@@ -3,9 +3,11 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::mpsc::{self, Receiver};
 use std::{fs, thread};
 
+use crate::lab::Running;
 use crate::support::{Ran, Sandbox, assert_says, run};
 use crate::tiny_detector::{write_detr, write_owlvit};
 
@@ -71,10 +73,15 @@ impl Hub {
     }
 
     fn extract(&self, sandbox: &Sandbox, arguments: &str, offline: &str) -> Ran {
+        run(&mut self.command(sandbox, arguments, offline))
+    }
+
+    fn command(&self, sandbox: &Sandbox, arguments: &str, offline: &str) -> Command {
         let mut command = sandbox.command(&format!("extract scenes.jsonl {arguments}"));
         command.env("HF_ENDPOINT", &self.endpoint).env("HF_HUB_OFFLINE", offline).env("NO_PROXY", "127.0.0.1");
         command.env("HF_HOME", sandbox.path("home")).env("HF_HUB_CACHE", sandbox.path("home/hub"));
-        run(command.env("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1"))
+        command.env("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1");
+        command
     }
 }
 
@@ -93,6 +100,20 @@ fn a_hub_model_is_downloaded_once_and_is_the_same_detector_as_its_folder() {
         assert_eq!(requests.is_empty(), !downloads, "{requests:?}");
     }
     assert_eq!(sandbox.json("extract scenes.jsonl --detector tiny --cache first")["reused"], 1);
+}
+
+#[test]
+fn parts_that_start_together_download_the_weights_once() {
+    let sandbox = with_a_photo();
+    write_owlvit(&sandbox.path("tiny"), 1);
+    let hub = Hub::serve(sandbox.path("tiny"));
+    let start =
+        |part| Running::new(hub.command(&sandbox, &format!("--detector lab/tiny --cache c --part {part}/4"), "0"));
+    for part in [0, 1, 2, 3].map(start) {
+        part.succeeds();
+    }
+    // One connection is dropped, and the next goes on from there.
+    assert_eq!(hub.requests.try_iter().filter(|path| path.starts_with("/store/")).count(), 2);
 }
 
 #[test]
