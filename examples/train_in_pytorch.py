@@ -37,12 +37,12 @@ def read(path: Path) -> tuple[Any, dict[str, Tensor]]:
 
 def read_cache(cache: Path) -> tuple[Any, list[Scene]]:
     copies: dict[str, list[tuple[dict[str, Tensor], slice]]] = {}
-    for record in sorted(cache.glob("shards/[0-9]*.json"), reverse=True):
-        about, shard = read(record.with_suffix(".safetensors"))
+    extraction = json.loads(max(cache.glob("extractions/[0-9]*.json")).read_text())
+    for shard_name in sorted(extraction["shards"], reverse=True):
+        about, shard = read(cache / "shards" / f"{shard_name}.safetensors")
         for i, name in enumerate(about["images"]):
             copies.setdefault(name, []).append((shard, slice(*shard["annotated_offsets"][i : i + 2])))
 
-    extraction = json.loads(max(cache.glob("extractions/[0-9]*.json")).read_text())
     about, table = read(cache / "labels" / f"{extraction['labels']}.safetensors")
     scenes = []
     for i, name in enumerate(about["images"]):

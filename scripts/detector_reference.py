@@ -60,7 +60,10 @@ def run(model: Any, processor: Any, picture: Image.Image, resize: bool) -> Any:
 def sample(model: Any, processor: Any, width: int, height: int, every: int) -> dict[str, Any]:
     part = Image.open(REFERENCE / "picture.png").convert("RGB").crop((0, 0, width, height))
     outputs = run(model, processor, part, resize=False)
-    boxes, logits = rounded(outputs.pred_boxes[0, ::every]), rounded(outputs.logits[0, ::every])
+    # transformers trains a padded detector on boxes that are fractions of the padded picture.
+    canvas = getattr(processor, "pad_size", None)
+    stretch = torch.tensor([canvas["width"] / width, canvas["height"] / height] * 2) if canvas else 1
+    boxes, logits = rounded(outputs.pred_boxes[0, ::every] * stretch), rounded(outputs.logits[0, ::every])
     return {"width": width, "height": height, "every": every, "boxes": boxes, "logits": logits}
 
 
@@ -124,6 +127,11 @@ def layouts(root: Path) -> None:
         detr = transformers.DetrForObjectDetection(transformers.DetrConfig.from_dict(small | settings))
         original = not name.endswith("renamed")
         save_layout(root / name, detr, transformers.DetrImageProcessor(), (301, 230), save_original_format=original)
+    padding = transformers.DetrImageProcessor(
+        size={"max_height": 230, "max_width": 400}, pad_size={"height": 330, "width": 400}
+    )
+    padded = transformers.DetrConfig.from_dict(small | {"backbone_config": resnet})
+    save_layout(root / "padded", transformers.DetrForObjectDetection(padded), padding, (301, 230))
 
     letters = sorted(ByteLevel.alphabet())
     tokens = [*letters, *(f"{letter}</w>" for letter in letters), "ck</w>", "<|startoftext|>", "<|endoftext|>"]

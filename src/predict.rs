@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::cache::{Entry, Example, LabelledCache, Shard, ShardBuilder};
+use crate::cache::{Entry, Example, LabelledCache, Shard, ShardBuilder, content_key};
 use crate::detector::{self, Checkpoint};
 use crate::device::{Compute, Device, guard};
 use crate::error::{Error, ErrorKind, Result, bail};
@@ -48,8 +48,15 @@ pub(crate) struct Photos<'a> {
     pub exif: Exif,
 }
 
-/// Takes each image's name, and its graph in the run's vocabulary or the reason why it has none.
-pub(crate) type Sink<'a> = &'a mut dyn FnMut(&str, Result<Scene>) -> Result<()>;
+pub(crate) struct Prediction {
+    /// In the run's vocabulary.
+    pub scene: Scene,
+    /// The image's [`content_key`].
+    pub content: Option<u64>,
+}
+
+/// Takes each image's name, and its prediction or the reason why it has none.
+pub(crate) type Sink<'a> = &'a mut dyn FnMut(&str, Result<Prediction>) -> Result<()>;
 
 /// A run that is loaded once, and then asked about any number of photos.
 ///
@@ -113,9 +120,11 @@ impl Predictor {
         let (head, mut limit) = (&self.head, self.head.limit);
         let classes = class_numbers(&head.run.spec, data.labels().vocabulary());
         progress.begin("predicting", images.len() as u64, "images");
+        let mut contents = images.iter().map(|&image| data.content(image));
         head.ranker().each(data, images, head.task, &classes, &mut limit, progress, &mut |asked, answer| {
-            let answer = answer.ok_or_else(|| Error::new("extraction skipped it"));
-            sink(&asked.image, answer.map(|answer| head.named(answer.head, asked)))
+            let (answer, content) =
+                (answer.ok_or_else(|| Error::new("extraction skipped it")), contents.next().flatten());
+            sink(&asked.image, answer.map(|answer| Prediction { scene: head.named(answer.head, asked), content }))
         })?;
         progress.end();
         self.head.limit = limit;
@@ -192,12 +201,14 @@ impl LoadedHead {
         classes: impl Fn(u32) -> Result<u32>,
         labels: &[String],
         entry: Result<Entry>,
-    ) -> Result<Result<Scene>> {
+    ) -> Result<Result<Prediction>> {
         // Through a shard, so that the features are rounded exactly as the training features were.
-        let shard = match entry.and_then(|entry| self.shard_of(&entry, labels)) {
-            Ok(shard) => shard,
-            Err(unreadable) => return Ok(Err(unreadable)),
-        };
+        let (shard, Entry { photo, annotated, features, .. }) =
+            match entry.and_then(|entry| Ok((self.shard_of(&entry, labels)?, entry))) {
+                Ok(both) => both,
+                Err(unreadable) => return Ok(Err(unreadable)),
+            };
+        let content = content_key(self.run.spec.layout, &photo, &annotated, features.detections.len());
         let example = Example {
             scene: scene.clone(),
             image: shard.image(0),
@@ -206,7 +217,7 @@ impl LoadedHead {
         let questions = [question(&self.run.spec, self.task, &example, classes)?];
         loop {
             match guard(|| Ok(self.ranker().answer(&questions, self.limit).remove(0))) {
-                Ok(answer) => return Ok(Ok(self.named(answer.head, scene))),
+                Ok(answer) => return Ok(Ok(Prediction { scene: self.named(answer.head, scene), content })),
                 Err(error) => self.limit.shrink(error)?,
             }
         }
@@ -241,13 +252,7 @@ fn checkpoint(run: &Run, moved_to: Option<&String>, progress: &dyn Progress) -> 
 
 fn boxes_alone(scene: &Scene) -> Result<Entry> {
     let size = scene.size.ok_or_else(|| Error::new("neither the annotations nor a photo give its size"))?;
-    Ok(Entry {
-        name: scene.image.clone(),
-        photo: String::new(),
-        size,
-        annotated: scene.boxes(),
-        features: Default::default(),
-    })
+    Ok(Entry::of_boxes(scene, size))
 }
 
 /// Photos and folders of photos, each named by its path, with no boxes.

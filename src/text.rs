@@ -55,3 +55,8 @@ pub(crate) fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a s
 pub(crate) fn percent(fraction: f64) -> String {
     format!("{:.1}", 100.0 * fraction)
 }
+
+/// As much of a file's stem as leaves room for an ending, within the 255 bytes that file systems allow a name.
+pub(crate) fn shortened_file_stem(stem: &str) -> &str {
+    &stem[..stem.floor_char_boundary(220)]
+}

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use super::SceneGraph;
 use crate::device::Device;
 use crate::error::Result;
-use crate::predict::{self, Photos, PredictOptions, Predictor};
+use crate::predict::{self, Photos, PredictOptions, Prediction, Predictor};
 use crate::progress::Progress;
 use crate::run::Run;
-use crate::scene::{Exif, Scene, Task};
+use crate::scene::{Exif, Task};
 
 impl Predictor {
     /// Opens the device, and loads the run's best weights onto it.
@@ -27,8 +27,8 @@ impl Predictor {
         let spec = self.run().spec.clone();
         let photos = Photos { photos: predict::list(photos)?, vocabulary: &spec.vocabulary, exif: Exif::Apply };
         let mut paths = photos.photos.iter().filter_map(|(path, _)| path.as_deref());
-        let mut sink = |_: &str, scene: Result<Scene>| {
-            let graph = scene.map(|scene| SceneGraph::new(&scene, &spec.vocabulary));
+        let mut sink = |_: &str, prediction: Result<Prediction>| {
+            let graph = prediction.map(|prediction| SceneGraph::new(&prediction.scene, &spec.vocabulary));
             each(paths.next().expect("one result a photo, in order"), graph);
             Ok(())
         };

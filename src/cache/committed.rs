@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use super::records::{self, Commit};
-use super::{Header, SHARDS, Shard, ShardBuilder, record_name, stem};
+use super::{Header, SHARDS, Shard, ShardBuilder, record_name, sequence_of, stem};
 use crate::error::Result;
 use crate::store::{self, TensorFile, checksum, damaged, unreadable};
 use crate::text::grouped;
@@ -12,6 +12,7 @@ use crate::text::grouped;
 pub(super) struct Committed {
     pub name: String,
     pub record: PathBuf,
+    pub sequence: u64,
     pub bytes: u64,
     pub prompts: String,
     pub photos: Vec<String>,
@@ -21,16 +22,21 @@ pub(super) struct Committed {
     verdict: OnceLock<Result<()>>,
 }
 
-impl Committed {
-    /// Writes the shard and then its record, and returns their name.
+/// A shard that is on disk without its record, and so does not count. Unless it is committed, it is deleted again.
+pub(super) struct Staged {
+    cache: PathBuf,
+    name: String,
+    commit: Commit,
+}
+
+impl Staged {
     pub fn write(
         cache: &Path,
-        header: &Header,
         sequence: u64,
         shard: &ShardBuilder,
         prompts: &str,
         photos: Vec<String>,
-    ) -> Result<String> {
+    ) -> Result<Self> {
         let bytes = shard.to_bytes()?;
         let commit = Commit {
             bytes: bytes.len() as u64,
@@ -41,10 +47,27 @@ impl Committed {
         };
         let name = record_name(sequence, &commit.shard_checksum);
         store::write(&records::content_path(cache, SHARDS, &name), &bytes)?;
-        records::write(&cache.join(SHARDS), &name, &header.stamp(), &commit)?;
-        Ok(name)
+        Ok(Self { cache: cache.to_owned(), name, commit })
     }
 
+    /// Writes its record, and returns its name.
+    pub fn commit(self, header: &Header) -> Result<String> {
+        records::write(&self.cache.join(SHARDS), &self.name, &header.stamp(), &self.commit)?;
+        Ok(self.name.clone())
+    }
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        let shard = records::content_path(&self.cache, SHARDS, &self.name);
+        if !shard.with_extension("json").exists() {
+            // One that stays is passed over by readers, and freed by compaction.
+            let _ = std::fs::remove_file(shard);
+        }
+    }
+}
+
+impl Committed {
     /// Maps the shard that `record` commits, after every check that does not need all of its bytes.
     pub fn open(record: &Path, header: &Header, stamp: &str) -> Result<Self> {
         let Commit { bytes, shard_checksum, prompts, images, photos } = records::read(record, stamp)?;
@@ -61,6 +84,7 @@ impl Committed {
         let (name, record) = (stem(record), record.to_owned());
         Ok(Self {
             name,
+            sequence: sequence_of(&record),
             record,
             bytes,
             prompts,

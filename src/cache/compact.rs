@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
-use super::committed::Committed;
+use super::committed::{Committed, Staged};
 use super::records::{Extraction, content_path, next_sequence};
 use super::{
     CLASSES, Cache, EXTRACTIONS, HEADER, LABELS, Part, RETIRED, SHARDS, ShardBuilder, is_ours, list_all, stem,
@@ -27,10 +27,10 @@ pub(crate) fn compact(dir: &Path, progress: &dyn Progress) -> Result<u64> {
     let before = bytes(&files(dir)?);
 
     let (labels, mut live) = (cache.labels(), BTreeMap::<usize, Vec<usize>>::new());
-    for place in (0..labels.len()).filter_map(|i| cache.copies_for(&labels.names()[i], labels.boxes(i)).next()) {
+    for place in (0..labels.len()).filter_map(|i| cache.served_for(&labels.names()[i], labels.boxes(i))) {
         live.entry(place.shard as usize).or_default().push(place.row as usize);
     }
-    if cache.pending_shards().any(|shard| live.get(&shard).map_or(0, Vec::len) < cache.shards[shard].photos.len()) {
+    if cache.pending_shards().any(|shard| holds_new_work(&cache, &cache.shards[shard])) {
         bail!(
             "an extraction into {} has not finished, and compacting would discard its work", dir.display();
             "run it again to its end; to give it up, run the extraction before it again"
@@ -60,7 +60,20 @@ pub(crate) fn compact(dir: &Path, progress: &dyn Progress) -> Result<u64> {
     Ok(before.saturating_sub(bytes(&files(dir)?)))
 }
 
-fn lock(dir: &Path) -> Result<File> {
+/// A compaction that was killed leaves shards that only repeat what is served.
+fn holds_new_work(cache: &Cache, pending: &Committed) -> bool {
+    let is_repeat = |(row, name): (usize, &String)| {
+        cache.served(name).any(|place| {
+            let (shard, boxes) = (cache.shard(place), pending.shard.image(row).annotated_boxes);
+            (&shard.photos[place.row as usize], &shard.prompts) == (&pending.photos[row], &pending.prompts)
+                && cache.peek(place).annotated_boxes == boxes
+        })
+    };
+    !pending.shard.images().iter().enumerate().all(is_repeat)
+}
+
+/// Fails unless nothing else has the cache open.
+pub(super) fn lock(dir: &Path) -> Result<File> {
     let path = dir.join(HEADER);
     // NFS grants an exclusive lock only on a file that is open for writing.
     let file = File::options().write(true).open(&path).at(&path)?;
@@ -81,7 +94,7 @@ fn keep_rows(cache: &Cache, old: &Committed, rows: &[usize], sequence: u64) -> R
     let mut new = ShardBuilder::new(cache.header(), old.shard.labels());
     rows.iter().for_each(|&row| new.copy(&old.shard.images()[row], &old.shard.image(row)));
     let photos = rows.iter().map(|&row| old.photos[row].clone()).collect();
-    Committed::write(cache.dir(), cache.header(), sequence, &new, &old.prompts, photos)
+    Staged::write(cache.dir(), sequence, &new, &old.prompts, photos)?.commit(cache.header())
 }
 
 /// The cache's own files but its header, each record before what it commits.

@@ -56,7 +56,7 @@ impl Header {
         }
     }
 
-    pub(super) fn read(cache: &Path) -> Result<Self> {
+    pub fn read(cache: &Path) -> Result<Self> {
         sealed::read_versioned(&cache.join(HEADER), FORMAT, VERSION)
     }
 

@@ -1,13 +1,14 @@
 //! Labels joined to a cache's features, by image and box.
 
 use std::collections::{BTreeSet, HashSet};
-use std::path::Path;
+
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::reader::Place;
-use super::{Cache, IMPORTED, Image, Labels};
+use super::{Cache, Image, Labels, Layout};
 use crate::error::{Result, bail};
 use crate::progress::Progress;
-use crate::scene::{Scene, Vocabulary, name_hash};
+use crate::scene::{BBox, Dropped, Scene, Vocabulary, name_hash};
 use crate::store::checksum;
 use crate::text::{count, few};
 
@@ -19,7 +20,18 @@ pub(crate) struct Example<'a> {
     pub rows: Vec<u32>,
 }
 
+/// What tells an image's content, whatever its name: the hash of its photo or of its imported arrays, and in a cache of
+/// boxes alone those boxes. `None` where there is too little to tell two images apart.
+pub(crate) fn content_key(layout: Layout, photo: &str, boxes: &[BBox], detections: usize) -> Option<u64> {
+    match layout.width {
+        0 => (boxes.len() > 1).then(|| xxh3_64(&[photo.as_bytes(), bytemuck::cast_slice(boxes)].concat())),
+        _ => (boxes.len() * usize::from(layout.annotated) + detections > 0).then(|| xxh3_64(photo.as_bytes())),
+    }
+}
+
 pub(crate) struct LabelledCache {
+    /// What was left out while the labels were read.
+    pub dropped: Dropped,
     cache: Cache,
     other_labels: Option<Labels>,
     /// By image; `None` for one that extraction skipped.
@@ -34,20 +46,14 @@ impl LabelledCache {
         Self::join(cache, None)
     }
 
-    /// A finished cache under other labels. Scenes that have no size take the cache's.
+    /// A finished cache under other labels, whose scenes are fitted to their sizes.
     pub fn with_labels(cache: Cache, vocabulary: &Vocabulary, mut scenes: Vec<Scene>) -> Result<Self> {
         for scene in &mut scenes {
-            // Features that were imported without labels are named without their photos' folders and extensions.
-            if cache.header().detector.architecture == IMPORTED && !cache.holds(&scene.image) {
-                let stem = super::stem(Path::new(&scene.image));
-                if cache.holds(&stem) {
-                    scene.image = stem;
-                }
-            }
-            let copies = cache.copies(&scene.image);
-            let Some(&newest) = copies.first() else { continue };
-            let [width, height] = *scene.size.get_or_insert(cache.peek(newest).size);
-            if copies.iter().all(|&place| cache.peek(place).size != [width, height]) {
+            scene.image = cache.name_for(&scene.image);
+            let (Some(newest), Some([width, height])) = (cache.served(&scene.image).next(), scene.size) else {
+                continue;
+            };
+            if cache.served(&scene.image).all(|place| cache.peek(place).size != [width, height]) {
                 cache.shard(newest).verify()?;
                 let [across, down] = cache.peek(newest).size;
                 bail!(
@@ -55,7 +61,6 @@ impl LabelledCache {
                     "the labels' boxes must be in the pixels of the photos that were extracted"
                 );
             }
-            scene.fit();
         }
         let mut seen = HashSet::new();
         if let Some(twice) = scenes.iter().find(|scene| !seen.insert(&scene.image)) {
@@ -75,16 +80,15 @@ impl LabelledCache {
                 continue;
             }
             let rows = |place: Place| cache.peek(place).find_rows(labels.boxes(i).iter().copied());
-            let copies = cache.copies(name);
-            let place = cache.copies_for(name, labels.boxes(i)).next();
-            if let Some(&newest) = copies.first().filter(|&&newest| Some(newest) != place) {
+            let (newest, place) = (cache.served(name).next(), cache.served_for(name, labels.boxes(i)));
+            if let Some(newest) = newest.filter(|&newest| Some(newest) != place) {
                 // A box that does not match may be a flipped bit.
                 cache.shard(newest).verify()?;
                 moved.extend(
                     rows(newest).err().filter(|_| place.is_none()).map(|b| format!("{name} {:?}", <[f32; 4]>::from(b))),
                 );
             }
-            absent.extend(copies.is_empty().then_some(name));
+            absent.extend(newest.is_none().then_some(name));
             places.push(place);
         }
         let dir = cache.dir().display();
@@ -101,7 +105,7 @@ impl LabelledCache {
                 "`relcache extract` with these labels redoes those images alone"
             );
         }
-        Ok(Self { cache, other_labels, places, lenders: Vec::new() })
+        Ok(Self { dropped: Dropped::default(), cache, other_labels, places, lenders: Vec::new() })
     }
 
     /// If `shuffle`, each image keeps its boxes and gets another image's features: what a head learns from those is
@@ -124,6 +128,44 @@ impl LabelledCache {
             |place: Place| [&self.cache.shard(place).photos[place.row as usize], &self.cache.shard(place).prompts];
         let sources = images.filter_map(|image| self.places[image]).flat_map(source);
         checksum(sources.map(String::as_str).collect::<String>().as_bytes())
+    }
+
+    /// See [`content_key`].
+    pub fn content(&self, image: usize) -> Option<u64> {
+        let (place, layout) = (self.places[image]?, self.cache.header().layout());
+        let photo = &self.cache.shard(place).photos[place.row as usize];
+        content_key(layout, photo, self.labels().boxes(image), self.detection_count(image))
+    }
+
+    /// A hash of all that an image's features follow from, beside the detector; 0 for one without any.
+    pub fn features_key(&self, image: usize) -> u64 {
+        let Some(place) = self.places[image] else { return 0 };
+        let (header, shard, stored) = (self.cache.header(), self.cache.shard(place), self.cache.peek(place));
+        let mut hash = Xxh3::new();
+        hash.update(&[header.exif as u8, header.storage().map_or(0, |storage| storage.bytes() as u8)]);
+        [&shard.photos[place.row as usize], &shard.prompts].iter().for_each(|text| hash.update(text.as_bytes()));
+        hash.update(bytemuck::cast_slice(&stored.size));
+        hash.update(bytemuck::cast_slice(stored.detection_boxes));
+        hash.digest()
+    }
+
+    /// The same images in another vocabulary, without the objects and relations whose names that lacks.
+    pub fn renamed(self, vocabulary: &Vocabulary) -> Result<Self> {
+        let (labels, own) = (self.labels(), self.labels().vocabulary());
+        let classes = Vocabulary::match_names(&own.classes, &vocabulary.classes);
+        let predicates = Vocabulary::match_names(&own.predicates, &vocabulary.predicates);
+        let rename = |image| {
+            let mut scene = labels.scene(image);
+            let renumber = |numbers: &[Option<u32>], number: &mut u32| {
+                numbers[*number as usize].map(|new| *number = new).is_some()
+            };
+            let known = Vec::from_iter(scene.objects.iter_mut().map(|object| renumber(&classes, &mut object.label)));
+            scene.keep_objects(&known);
+            scene.relations.retain_mut(|relation| renumber(&predicates, &mut relation.predicate));
+            scene
+        };
+        let renamed = Labels::new(vocabulary, &Vec::from_iter((0..labels.len()).map(rename)))?;
+        Ok(Self { other_labels: Some(renamed), ..self })
     }
 
     pub fn cache(&self) -> &Cache {

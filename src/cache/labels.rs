@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::error::Result;
-use crate::scene::{BBox, Object, Relation, Scene, TRAIN, VAL, Vocabulary, name_share};
+use crate::scene::{BBox, Object, Relation, Scene, TRAIN, VAL, Vocabulary, is_held_out};
 use crate::store::{Column, TensorFile, TensorWriter};
 
 #[derive(Serialize, Deserialize)]
@@ -130,11 +130,16 @@ impl Labels {
         (0..self.len()).filter(|&image| self.split(image) == split).collect()
     }
 
+    /// Every scene, in the dataset's order.
+    pub fn scenes(&self) -> Vec<Scene> {
+        (0..self.len()).map(|image| self.scene(image)).collect()
+    }
+
     /// The images to train on and to validate on. Without a val split, that is a stable `share` of train.
     pub fn train_and_val(&self, share: f64) -> (Vec<usize>, Vec<usize>) {
         match (self.images_of(TRAIN), self.images_of(VAL)) {
             (train, val) if val.is_empty() => {
-                train.iter().partition(|&&image| name_share(VAL, &self.about.images[image]) >= share)
+                train.iter().partition(|&&image| !is_held_out(&self.about.images[image], share))
             }
             both => both,
         }

@@ -24,7 +24,7 @@ pub(crate) use class_layer::{ClassLayer, ClassLayerKind, Matrix};
 pub(crate) use compact::compact;
 pub(crate) use features::{Detection, IMPORTED, ImageFeatures, Layout, Origin};
 pub(crate) use header::{ColumnType, Header};
-pub(crate) use labelled::{Example, LabelledCache};
+pub(crate) use labelled::{Example, LabelledCache, content_key};
 pub(crate) use labels::{Labels, SplitDigest};
 pub(crate) use matrix::{Rows, Storage, StoredRows};
 pub(crate) use part::Part;

@@ -10,8 +10,8 @@ use super::committed::Committed;
 use super::coverage::Coverage;
 use super::records::{self, Extraction, content_path, map_named_by_content};
 use super::{
-    CLASSES, ClassLayer, EXTRACTIONS, HEADER, Header, Image, LABELS, Labels, Part, REBUILD, SHARDS, Skipped, Source,
-    is_cache, list, sequence_of,
+    CLASSES, ClassLayer, EXTRACTIONS, HEADER, Header, IMPORTED, Image, LABELS, Labels, Part, REBUILD, SHARDS, Skipped,
+    Source, is_cache, list, sequence_of,
 };
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::progress::Progress;
@@ -37,6 +37,8 @@ pub(crate) struct Cache {
     /// The newest extraction's sequence number.
     settled: u64,
     coverage: Coverage,
+    /// For each extraction that the coverage uses, the shards that it names.
+    named: Vec<HashSet<u32>>,
     /// The records that could not be used, and why.
     pub(super) damage: Vec<(PathBuf, Error)>,
     labels: Labels,
@@ -90,8 +92,12 @@ impl Cache {
         let labels = labels.into_iter().next().map_or_else(|| Labels::new(&Default::default(), &[]), Ok)?;
 
         let (dir, coverage) = (dir.to_owned(), Coverage::of(&extractions, labels.names()));
+        let numbers: HashMap<&String, u32> = shards.iter().map(|shard| &shard.name).zip(0..).collect();
+        let named =
+            |&used: &usize| extractions[used].shards.iter().filter_map(|name| numbers.get(name)).copied().collect();
+        let named = coverage.used.iter().map(named).collect();
         let mut cache =
-            Self { dir, header, shards, copies, extractions, settled, coverage, damage, labels, _lock: None };
+            Self { dir, header, shards, copies, extractions, settled, coverage, named, damage, labels, _lock: None };
         cache.note_lost_shards();
         Ok(cache)
     }
@@ -149,7 +155,7 @@ impl Cache {
 
     /// The shards, by index, of work that began after the newest extraction finished: it still runs, or was stopped.
     pub(super) fn pending_shards(&self) -> impl Iterator<Item = usize> {
-        (0..self.shards.len()).filter(|&shard| sequence_of(&self.shards[shard].record) >= self.settled)
+        (0..self.shards.len()).filter(|&shard| self.shards[shard].sequence >= self.settled)
     }
 
     /// How many images those shards hold.
@@ -187,25 +193,54 @@ impl Cache {
     }
 
     pub fn holds(&self, image: &str) -> bool {
-        !self.copies(image).is_empty()
+        self.served(image).next().is_some()
+    }
+
+    /// The size of the photo that an image's features were made from.
+    pub fn size_of(&self, image: &str) -> Option<[u32; 2]> {
+        self.served(image).next().map(|place| self.peek(place).size)
+    }
+
+    /// The name that an image of some labels has here. Features that were imported without labels are named without their
+    /// photos' folders and extensions.
+    pub fn name_for(&self, image: &str) -> String {
+        let stem = || super::stem(Path::new(image));
+        let by_stem = self.header.detector.architecture == IMPORTED && !self.holds(image) && self.holds(&stem());
+        if by_stem { stem() } else { image.to_owned() }
+    }
+
+    pub fn has_finished_once(&self) -> bool {
+        !self.extractions.is_empty()
     }
 
     /// How many of a scene's objects have a detection at IoU 0.5 or more.
     pub fn boxes_found(&self, scene: &Scene) -> usize {
         let boxes = scene.boxes();
-        let Some(place) = self.copies_for(&scene.image, &boxes).next() else { return 0 };
+        let Some(place) = self.served_for(&scene.image, &boxes) else { return 0 };
         let detections = self.peek(place).detection_boxes;
         boxes.iter().filter(|bbox| detections.iter().any(|found| found.iou(bbox) >= 0.5)).count()
     }
 
-    /// The copies that can serve an image labelled with these boxes. The first one wins.
-    pub(super) fn copies_for(&self, image: &str, boxes: &[BBox]) -> impl Iterator<Item = Place> {
-        let by_box = self.header.layout().annotated;
-        let serves = move |&place: &Place| !by_box || self.peek(place).find_rows(boxes.iter().copied()).is_ok();
-        self.copies(image).iter().copied().filter(serves)
+    /// The copy that readers get of an image labelled with these boxes.
+    pub(super) fn served_for(&self, image: &str, boxes: &[BBox]) -> Option<Place> {
+        self.served(image).find(|&place| self.has_boxes(place, boxes))
     }
 
-    /// The copies of an image, newest first.
+    pub(super) fn has_boxes(&self, place: Place, boxes: &[BBox]) -> bool {
+        !self.header.layout().annotated || self.peek(place).find_rows(boxes.iter().copied()).is_ok()
+    }
+
+    /// The copies of an image that readers may use, best first: those that its last finished extraction relied on, then
+    /// other finished work's. What an unfinished one has stored changes nothing until it ends.
+    pub(super) fn served(&self, image: &str) -> impl Iterator<Item = Place> {
+        let own = self.coverage.used.iter().position(|&used| self.extractions[used].part.holds(image));
+        let is_named = move |place: &Place| own.is_some_and(|own| self.named[own].contains(&place.shard));
+        let is_settled = move |place: &Place| !is_named(place) && self.shard(*place).sequence < self.settled;
+        let copies = self.copies(image).iter().copied();
+        copies.clone().filter(is_named).chain(copies.filter(is_settled))
+    }
+
+    /// Every copy of an image, newest first, as a writer sees them.
     pub(super) fn copies(&self, image: &str) -> &[Place] {
         self.copies.get(image).map_or(&[], Vec::as_slice)
     }

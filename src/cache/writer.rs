@@ -4,11 +4,12 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::committed::Committed;
+use super::committed::Staged;
+use super::reader::Place;
 use super::records::{self, Commit, Extraction, next_sequence, write_named_by_content};
 use super::{
-    CLASSES, Cache, ClassLayer, HEADER, Header, Image, ImageFeatures, LABELS, Labels, Part, RETIRED, SHARDS,
-    ShardBuilder, Skipped, Source, list,
+    CLASSES, Cache, ClassLayer, EXTRACTIONS, HEADER, Header, Image, ImageFeatures, LABELS, Labels, Part, RETIRED,
+    SHARDS, ShardBuilder, Skipped, Source, list,
 };
 use crate::error::{Context, ErrorKind, Result, bail};
 use crate::progress::Progress;
@@ -28,6 +29,14 @@ pub(crate) struct Entry {
     pub features: ImageFeatures,
 }
 
+impl Entry {
+    /// For a cache of boxes alone, where a size stands for the photo.
+    pub fn of_boxes(scene: &Scene, size: [u32; 2]) -> Self {
+        let photo = format!("{}x{}", size[0], size[1]);
+        Self { name: scene.image.clone(), photo, size, annotated: scene.boxes(), features: Default::default() }
+    }
+}
+
 /// What a finished extraction leaves as the cache's current state.
 pub(crate) struct Outcome<'a> {
     pub vocabulary: &'a Vocabulary,
@@ -45,11 +54,34 @@ pub(crate) struct Writer {
     prompts: String,
     /// Shards that failed their checksum.
     corrupt: HashSet<usize>,
+    /// It comes after the cache, whose lock has to go first.
+    _new: Option<NewCache>,
+}
+
+/// Takes a cache away again if nothing was stored in it, so that a command that failed does not fix its settings.
+struct NewCache {
+    dir: PathBuf,
+    made_the_folder: bool,
+}
+
+impl Drop for NewCache {
+    fn drop(&mut self) {
+        let is_empty = |folder| list(&self.dir, folder, "json").is_ok_and(|records| records.is_empty());
+        if super::compact::lock(&self.dir).is_ok_and(|_alone| is_empty(SHARDS) && is_empty(EXTRACTIONS)) {
+            // What cannot be removed is an unfinished cache, and does no other harm.
+            let _ = std::fs::remove_file(self.dir.join(HEADER));
+            let _ = std::fs::remove_dir(self.dir.join(SHARDS));
+            let _ = self.made_the_folder.then(|| std::fs::remove_dir(&self.dir));
+        }
+    }
 }
 
 impl Writer {
     /// Creates the cache, or checks that it was made as `header` says. `prompts` is a hash of the detector's prompts.
     pub fn open(dir: &Path, header: &Header, part: Part, prompts: String, progress: &dyn Progress) -> Result<Self> {
+        // Another part may be about to open the header that this one writes.
+        let is_new = part == Part::WHOLE && !dir.join(HEADER).exists();
+        let new = is_new.then(|| NewCache { dir: dir.to_owned(), made_the_folder: !dir.exists() });
         place_header(dir, header, progress)?;
         let cache = Cache::scan(dir)?;
         let differences = cache.header().differences(header);
@@ -64,7 +96,7 @@ impl Writer {
         for error in cache.damage.iter().map(|(_, error)| error).chain(failures.iter().map(|(_, error)| error)) {
             progress.warn(&format!("{error}; rebuilding it"));
         }
-        Ok(Self { corrupt: failures.into_iter().map(|(shard, _)| shard).collect(), cache, part, prompts })
+        Ok(Self { corrupt: failures.into_iter().map(|(shard, _)| shard).collect(), cache, part, prompts, _new: new })
     }
 
     /// The cache as it was when the writer opened it.
@@ -72,11 +104,20 @@ impl Writer {
         &self.cache
     }
 
+    /// The copies that are sound, newest first, whether or not their extraction has finished.
+    fn copies(&self, name: &str) -> impl Iterator<Item = Place> {
+        self.cache.copies(name).iter().copied().filter(|place| !self.corrupt.contains(&(place.shard as usize)))
+    }
+
+    /// The newest copy of an image.
+    pub fn stored(&self, name: &str) -> Option<Image<'_>> {
+        self.copies(name).next().map(|place| self.cache.peek(place))
+    }
+
     /// The stored copy of an image, if it is of this photo and holds these boxes, and whether its detections were
     /// picked under today's prompts.
     pub fn reusable(&self, name: &str, photo: &str, annotated: &[BBox]) -> Option<(Image<'_>, bool)> {
-        let place =
-            self.cache.copies_for(name, annotated).find(|place| !self.corrupt.contains(&(place.shard as usize)))?;
+        let place = self.copies(name).find(|&place| self.cache.has_boxes(place, annotated))?;
         let (shard, image) = (self.cache.shard(place), self.cache.peek(place));
         let fits = shard.photos[place.row as usize] == photo && image.find_rows(annotated.iter().copied()).is_ok();
         fits.then_some((image, shard.prompts == self.prompts))
@@ -98,6 +139,7 @@ impl Writer {
             shard: ShardBuilder::new(self.cache.header(), labels),
             photos: Vec::new(),
             started: Instant::now(),
+            held: None,
         })
     }
 
@@ -113,7 +155,10 @@ impl Writer {
         let skipped: HashSet<&String> = outcome.skipped.iter().map(|skipped| &skipped.image).collect();
         let scenes =
             outcome.scenes.iter().filter(|scene| self.part.holds(&scene.image) && !skipped.contains(&scene.image));
-        let places = scenes.filter_map(|scene| now.copies_for(&scene.image, &scene.boxes()).next());
+        let places = scenes.filter_map(|scene| {
+            let boxes = scene.boxes();
+            now.copies(&scene.image).iter().copied().find(|&place| now.has_boxes(place, &boxes))
+        });
         let shards: BTreeSet<&String> = places.map(|place| &now.shard(place).name).collect();
         let extraction = Extraction {
             part: self.part,
@@ -178,9 +223,21 @@ pub(crate) struct ShardWriter<'a> {
     shard: ShardBuilder,
     photos: Vec<String>,
     started: Instant,
+    held: Option<Vec<Staged>>,
 }
 
 impl ShardWriter<'_> {
+    /// Commits nothing before [`ShardWriter::commit`], and leaves nothing behind without it.
+    pub fn all_or_nothing(self) -> Self {
+        Self { held: Some(Vec::new()), ..self }
+    }
+
+    /// Commits every image.
+    pub fn commit(mut self) -> Result<()> {
+        self.flush()?;
+        self.held.into_iter().flatten().try_for_each(|shard| shard.commit(self.writer.cache.header()).map(drop))
+    }
+
     /// After an error, [`ShardWriter::flush`] still saves the images before this one.
     pub fn push(&mut self, entry: Entry) -> Result<()> {
         self.shard.push(&entry.name, entry.size, &entry.annotated, &entry.features)?;
@@ -196,16 +253,20 @@ impl ShardWriter<'_> {
         }
     }
 
-    /// Commits the images in hand.
+    /// Writes the images in hand.
     pub fn flush(&mut self) -> Result<()> {
         let Writer { cache, prompts, .. } = self.writer;
         let shard = std::mem::replace(&mut self.shard, ShardBuilder::new(cache.header(), &self.labels));
         let photos = std::mem::take(&mut self.photos);
         self.started = Instant::now();
-        if !photos.is_empty() {
-            Committed::write(cache.dir(), cache.header(), self.sequence, &shard, prompts, photos)
-                .map_err(|error| error.with_help("the finished shards are safe: the same command goes on from them"))?;
+        if photos.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let staged = Staged::write(cache.dir(), self.sequence, &shard, prompts, photos);
+        match &mut self.held {
+            Some(held) => staged.map(|staged| held.push(staged)),
+            None => (staged.and_then(|staged| staged.commit(cache.header())).map(drop))
+                .map_err(|error| error.with_help("the finished shards are safe: the same command goes on from them")),
+        }
     }
 }

@@ -120,6 +120,7 @@ impl Runs {
             for (index, run) in self.0.iter().enumerate() {
                 let Some(summary) = run.summary(task) else { continue };
                 let mut row = vec![task.to_string(), run.name.clone(), grouped(summary.about.images)];
+                row.push(summary.about.images_trained_on.flatten().map_or("?".into(), grouped));
                 row.extend(figures.iter().map(|name| summary.figure(name).map_or("-".into(), percent)));
                 row.extend(match self.difference(index, task) {
                     Some(difference) => describe(difference),
@@ -129,7 +130,7 @@ impl Runs {
                 rows.push(row);
             }
         }
-        let mut header: Vec<&str> = ["task", "run", "images"].into_iter().chain(figures).collect();
+        let mut header: Vec<&str> = ["task", "run", "images", "trained on"].into_iter().chain(figures).collect();
         output::line(output::printable(&format!("{}, in percent", first.about.conditions())))?;
         if self.0.len() > 1 {
             let (recall, reference) = (first.headline().0, &self.0[0].name);

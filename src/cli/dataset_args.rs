@@ -4,7 +4,8 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use crate::dataset::{Format, ReadOptions};
-use crate::scene::Exif;
+use crate::error::{Result, bail};
+use crate::scene::{BoxFormat, BoxFrame, BoxUnits, Exif};
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Dataset")]
@@ -18,6 +19,15 @@ pub(super) struct DatasetArgs {
     /// Which pixels the boxes sit on, in photos with an EXIF orientation [default: by format]
     #[arg(long, value_name = "POLICY")]
     exif: Option<Exif>,
+    /// What a box's four numbers are [default: by format]
+    #[arg(long, value_name = "F", ignore_case = true)]
+    box_format: Option<BoxFormat>,
+    /// What they are measured in [default: pixels, or fractions where all are that small]
+    #[arg(long, value_name = "UNITS", ignore_case = true)]
+    box_units: Option<BoxUnits>,
+    /// Whose pixels boxes are in, where a file states another size than the photo's [default: the one that they fit]
+    #[arg(long, value_name = "FRAME", ignore_case = true)]
+    box_frame: Option<BoxFrame>,
     /// The classes to look for in a plain folder of photos, separated by commas
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     classes: Vec<String>,
@@ -30,11 +40,34 @@ pub(super) struct DatasetArgs {
 }
 
 impl DatasetArgs {
+    /// Fails if a flag was given that only a dataset takes, other than those `allowed`. `instead` is what was named.
+    pub fn refuse_for(&self, instead: &str, allowed: &[&str]) -> Result<()> {
+        let given = [
+            ("--format", self.format.is_some()),
+            ("--images", !self.images.is_empty()),
+            ("--exif", self.exif.is_some()),
+            ("--box-format", self.box_format.is_some()),
+            ("--box-units", self.box_units.is_some()),
+            ("--box-frame", self.box_frame.is_some()),
+            ("--classes", !self.classes.is_empty()),
+            ("--top-classes", self.top_classes.is_some()),
+            ("--top-predicates", self.top_predicates.is_some()),
+        ];
+        match given.into_iter().find(|(flag, given)| *given && !allowed.contains(flag)) {
+            Some((flag, _)) => bail!("{flag} is for reading a dataset, and {instead}"; "leave it out"),
+            None => Ok(()),
+        }
+    }
+
     pub fn options(&self) -> ReadOptions {
         ReadOptions {
             format: self.format,
             images: self.images.clone(),
             exif: self.exif,
+            box_format: self.box_format,
+            box_units: self.box_units,
+            box_frame: self.box_frame,
+            boxes_suffice: false,
             classes: self.classes.clone(),
             top_classes: self.top_classes.map(NonZeroUsize::get),
             top_predicates: self.top_predicates.map(NonZeroUsize::get),

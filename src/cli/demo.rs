@@ -97,7 +97,7 @@ fn draw(run: &Run, photo_dir: &Path, dir: &Path, compute: Compute, terminal: &Te
     Predictor::for_task(run, Task::Sgdet, &options, &device)?.on_cache(
         &data,
         &images,
-        &mut |_, scene| pictures.draw(&scene?),
+        &mut |_, prediction| pictures.draw(&prediction?.scene),
         terminal,
     )
 }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::output;
-use crate::device::{gpus, torch_version, try_gpu};
+use crate::device::{gpus, torch_version, try_gpu, try_layers};
 use crate::error::{Error, Result};
 use crate::text::count;
 
@@ -24,7 +24,8 @@ impl Args {
         let (folder, cuda_build, threads) =
             (option_env!("RELCACHE_LIBTORCH"), tch::utils::has_cudart(), tch::get_num_threads());
         let (gpus, no_cuda) = gpus().map_or_else(|error| (Vec::new(), Some(error)), |gpus| (gpus, None));
-        let faults: Vec<Option<Error>> = gpus.iter().map(|gpu| try_gpu(gpu).err()).collect();
+        let faults: Vec<Option<Error>> =
+            gpus.iter().map(|gpu| try_gpu(gpu).and_then(|()| try_layers(tch::Device::Cuda(gpu.index))).err()).collect();
         let explain =
             |error: &Error| format!("{error}{}", error.help().map(|help| format!("; {help}")).unwrap_or_default());
         if self.json {
@@ -52,7 +53,9 @@ impl Args {
             rows.push((format!("cuda:{}", gpu.index), format!("sm_{major}{minor}, {}", gpu.describe())));
             rows.push((
                 String::new(),
-                fault.as_ref().map_or("works".into(), |error| format!("does not work: {}", explain(error))),
+                fault.as_ref().map_or("works: it ran an attention and a convolution".into(), |error| {
+                    format!("does not work: {}", explain(error))
+                }),
             ));
         }
         output::table(&[], 2, rows.into_iter().map(|(name, text)| vec![name, text]))?;

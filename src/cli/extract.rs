@@ -72,7 +72,12 @@ impl Args {
         let dataset = dataset::read(&self.dataset, &read, terminal)?;
         let options = Options {
             detector: self.detector,
-            detector_options: detector::Options { size: self.size, detections: self.detections, int8: self.quantize },
+            detector_options: detector::Options {
+                size: self.size,
+                detections: self.detections,
+                int8: self.quantize,
+                made_with: None,
+            },
             storage: self.storage,
             part,
             redetect: self.redetect,
@@ -97,5 +102,6 @@ pub(super) fn print(report: &Report) -> Result<()> {
         "{}: {extracted} extracted, {reused} reused, {skipped} skipped, in {seconds:.1} s",
         count(images, "image")
     ))?;
-    print_found(report.boxes_found, annotated_boxes)
+    print_found(report.boxes_found, annotated_boxes)?;
+    output::dropped(&report.dropped)
 }

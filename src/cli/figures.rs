@@ -8,13 +8,13 @@ use super::output;
 use crate::error::Result;
 use crate::metrics::{Protocol, Rules, Summary};
 use crate::scene::TEST;
-use crate::text::{grouped, percent};
+use crate::text::{count, grouped, percent};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Metrics")]
 pub(super) struct MetricArgs {
     /// The split to measure
-    #[arg(long, value_name = "NAME", default_value = TEST)]
+    #[arg(long, value_name = "NAME", default_value = TEST, value_parser = parse_split)]
     pub split: String,
     /// Whose definition of the figures to follow
     #[arg(long, value_enum, default_value_t)]
@@ -27,6 +27,11 @@ pub(super) struct MetricArgs {
     pub per_predicate: bool,
 }
 
+/// `Validation` is `val`, as it is in a dataset.
+pub(super) fn parse_split(text: &str) -> Result<String> {
+    Ok(crate::dataset::split_name(text))
+}
+
 impl MetricArgs {
     pub fn rules(&self) -> Result<Rules> {
         Rules::new(self.protocol, self.k)
@@ -36,7 +41,8 @@ impl MetricArgs {
 /// Prints summaries of one protocol and split: a row for each task, with its baseline below it.
 pub(super) fn print(summaries: &[Summary], per_predicate: bool) -> Result<()> {
     let Some(first) = summaries.first() else { return Ok(()) };
-    output::line(output::printable(&format!("{}, in percent", first.about.conditions())))?;
+    let overlap = first.about.training_overlap().map(|overlap| format!(", {overlap}")).unwrap_or_default();
+    output::line(output::printable(&format!("{}{overlap}, in percent", first.about.conditions())))?;
     output::line("")?;
     print_figures(summaries)?;
     output::line("")?;
@@ -46,7 +52,7 @@ pub(super) fn print(summaries: &[Summary], per_predicate: bool) -> Result<()> {
     if per_predicate {
         summaries.iter().try_for_each(print_predicates)?;
     }
-    Ok(())
+    output::dropped(&first.about.dropped)
 }
 
 /// A predictions file does not say which boxes and classes its model was given.
@@ -93,6 +99,9 @@ fn print_headline(summary: &Summary, with_conditions: bool) -> Result<()> {
     }
     if let Some(ap50) = about.ap50 {
         line += &format!(", objects' AP50 {}", percent(ap50));
+    }
+    if let Some(Some(trained @ 1..)) = about.images_trained_on {
+        line += &format!(", with {} of {} trained on", grouped(trained), count(about.images, "image"));
     }
     if with_conditions {
         line += &format!(", {}", about.conditions());

@@ -11,7 +11,8 @@ use super::terminal::Terminal;
 use crate::cache::Storage;
 use crate::dataset;
 use crate::error::{Context, Result, bail};
-use crate::import::{Options, Report, import};
+use crate::import::{ArrayNames, Options, Report, import};
+use crate::scene::BoxFormat;
 use crate::text::{count, grouped};
 
 /// Build a cache from features that another program made
@@ -21,7 +22,7 @@ use crate::text::{count, grouped};
   relcache import features --labels scenes.jsonl --cache cache
   relcache import train.tsv test.tsv --labels vg150 --classes objects_vocab.txt --cache cache",
     mut_arg("classes", |classes| classes.help_heading(None).help(
-        "The names of the detections' labels, from label 0: separated by commas, or a file with one a line \
+        "The names of the detections' labels, from label 0: separated by commas, or a file with one a line or a JSON list \
          [default: their numbers]"
     ))
 )]
@@ -41,6 +42,12 @@ pub(super) struct Args {
     /// How features are stored [default: f16 if they are f16, else f32]
     #[arg(long)]
     storage: Option<Storage>,
+    /// Which array of a file is which, such as boxes=rois, where its name is not a usual one. May be repeated
+    #[arg(long, value_name = "KEY=NAME")]
+    array: Vec<String>,
+    /// What the four numbers of the features' boxes are
+    #[arg(long, value_name = "F", default_value = "xyxy", ignore_case = true)]
+    feature_box_format: BoxFormat,
     /// Exit with status 0 even if some images have no features
     #[arg(long)]
     accept_skips: bool,
@@ -58,9 +65,12 @@ impl Args {
             detector: self.detector,
             classes: class_names(std::mem::take(&mut read.classes))?,
             storage: self.storage,
+            arrays: ArrayNames::new(&self.array)?,
+            box_format: self.feature_box_format,
             source: source(self.labels.as_ref().unwrap_or(&self.features[0]), &read.images),
         };
-        let dataset = self.labels.map(|labels| dataset::read(&labels, &read, terminal)).transpose()?;
+        let dataset = self.labels.map(|labels| dataset::survey(&labels, &read, &|_| None, terminal)).transpose()?;
+        dataset.iter().for_each(|dataset| dataset.warn(0, terminal));
         terminal.stop_gracefully()?;
         let report = import(&self.features, dataset, &self.cache, options, terminal)?;
         if self.json {
@@ -82,12 +92,22 @@ fn class_names(given: Vec<String>) -> Result<Vec<String>> {
         return Ok(given);
     }
     let text = read_to_string(dataset::open_text(path, &())?).at(path)?;
-    Ok(text.trim_end().lines().map(|name| name.trim().to_owned()).collect())
+    if text.trim_start().starts_with(['[', '{']) {
+        return serde_json::from_str(&text)
+            .at(path)
+            .map_err(|error| error.with_help("a JSON file is a list of the names"));
+    }
+    let names = Vec::from_iter(text.trim_end().lines().map(|name| name.trim().to_owned()));
+    if let Some(line) = names.iter().position(String::is_empty) {
+        bail!("{file}, line {}: it is empty, and may or may not stand for a label", line + 1; "remove it, or write a name there");
+    }
+    Ok(names)
 }
 
 fn print(report: &Report) -> Result<()> {
     let [imported, reused, skipped] = [report.imported, report.reused, report.skipped].map(grouped);
     let (images, seconds) = (count(report.images, "image"), report.seconds);
     output::line(format!("{images}: {imported} imported, {reused} reused, {skipped} skipped, in {seconds:.1} s"))?;
-    print_found(Some(report.boxes_found), report.annotated_boxes)
+    print_found(Some(report.boxes_found), report.annotated_boxes)?;
+    output::dropped(&report.dropped)
 }

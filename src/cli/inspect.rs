@@ -7,7 +7,7 @@ use super::inspect_cache;
 use super::inspect_dataset::{self, InspectDatasetArgs};
 use super::terminal::Terminal;
 use crate::cache::is_cache;
-use crate::error::{Result, bail};
+use crate::error::Result;
 
 /// Describe and check a dataset, a cache or a run
 #[derive(clap::Args)]
@@ -32,12 +32,11 @@ impl Args {
     pub fn run(self, terminal: &Terminal) -> Result<ExitCode> {
         #[cfg(feature = "libtorch")]
         if crate::run::is_run(&self.path) {
+            self.dataset.refuse_for(&self.path, "run")?;
             return super::inspect_run::run(&self.path, self.verify, self.json).map(|()| ExitCode::SUCCESS);
         }
         if is_cache(&self.path) {
-            if self.dataset.writes_files() {
-                bail!("{} is a cache, and --export and --draw take a dataset", self.path.display());
-            }
+            self.dataset.refuse_for(&self.path, "cache")?;
             return inspect_cache::run(&self.path, self.verify, self.json, terminal).map(|()| ExitCode::SUCCESS);
         }
         inspect_dataset::run(&self.path, &self.dataset, self.json, terminal)?;

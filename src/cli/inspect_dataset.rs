@@ -8,11 +8,11 @@ use serde::Serialize;
 
 use super::dataset_args::DatasetArgs;
 use super::output::{self, printable};
-use crate::dataset::{self, Counts, Dataset, Problem, Statistics};
-use crate::error::{Context, Result};
+use crate::dataset::{self, Counts, Dataset, Problem, Statistics, Unused};
+use crate::error::{Context, Result, bail};
 use crate::progress::Progress;
-use crate::scene::{Exif, name_hash};
-use crate::text::{count, few, grouped};
+use crate::scene::{Dropped, Exif, name_hash};
+use crate::text::{count, few, grouped, shortened_file_stem};
 use crate::{photo, report};
 
 const PREDICATES_SHOWN: usize = 10;
@@ -38,8 +38,12 @@ pub(super) struct InspectDatasetArgs {
 }
 
 impl InspectDatasetArgs {
-    pub fn writes_files(&self) -> bool {
-        self.export.is_some() || self.draw.is_some()
+    /// Fails if a file was asked for, which only a dataset gives. `path` is a `kind` of folder that is none.
+    pub fn refuse_for(&self, path: &Path, kind: &str) -> Result<()> {
+        if self.export.is_some() || self.draw.is_some() {
+            bail!("{} is a {kind}, and --export and --draw take a dataset", path.display());
+        }
+        Ok(())
     }
 }
 
@@ -52,43 +56,45 @@ struct Findings<'a> {
     /// How many were found.
     photos: usize,
     problems: &'a [Problem],
+    dropped: &'a Dropped,
+    unused: &'a Unused,
 }
 
 pub(super) fn run(path: &Path, args: &InspectDatasetArgs, json: bool, progress: &dyn Progress) -> Result<()> {
     let options = args.dataset.options();
-    let mut dataset = dataset::read_annotations(path, &options, progress)?;
-    let photos = match dataset.look_for_photos(progress) {
-        Ok(photos) => photos,
+    let mut dataset = dataset::survey(path, &options, &|_| None, progress)?;
+    match dataset.need_photos(progress) {
+        Ok(_) => {}
         Err(error) if args.draw.is_some() || !options.images.is_empty() => return Err(error),
-        Err(_) => {
-            progress.note("no photo is beside the annotations, so none was checked; --images names their folder");
-            Vec::new()
-        }
-    };
+        Err(error) => progress.warn(&format!("{error}; --images names their folder")),
+    }
+    dataset.report_missing_photos();
     if !args.quick {
-        dataset.check_photos(&photos, progress);
+        dataset.check_photos(progress);
     }
     if let Some(file) = &args.export {
         dataset.export(file)?;
         progress.note(&format!("wrote {} to {}", count(dataset.scenes.len(), "image"), file.display()));
     }
     if let Some(folder) = &args.draw {
-        let drawn = draw_sample(&dataset, &photos, folder)?;
+        let drawn = draw_sample(&dataset, folder)?;
         progress.note(&format!("drew {} in {}", count(drawn, "photo"), folder.display()));
     }
     let findings = Findings {
         format: dataset.format.to_string(),
         exif: dataset.exif,
         statistics: Statistics::of(&dataset.scenes, &dataset.vocabulary),
-        photos: photos.iter().flatten().count(),
+        photos: dataset.photos().iter().flatten().count(),
         problems: &dataset.problems,
+        dropped: &dataset.dropped,
+        unused: &dataset.unused,
     };
-    if json { output::json(&findings) } else { print(&findings) }
+    if json { output::json(&findings) } else { print(&findings, args.quick) }
 }
 
 /// Draws the same few photos on every call, those with objects first, and passes over any that cannot be read.
-fn draw_sample(dataset: &Dataset, photos: &[Option<PathBuf>], folder: &Path) -> Result<usize> {
-    let mut sample: Vec<_> = dataset.scenes.iter().zip(photos).collect();
+fn draw_sample(dataset: &Dataset, folder: &Path) -> Result<usize> {
+    let mut sample: Vec<_> = dataset.scenes.iter().zip(dataset.photos()).collect();
     sample.sort_by_cached_key(|(scene, _)| (scene.objects.is_empty(), name_hash("draw", &scene.image)));
     let readable = sample.into_iter().filter_map(|(scene, path)| {
         let path = path.as_ref()?;
@@ -99,13 +105,13 @@ fn draw_sample(dataset: &Dataset, photos: &[Option<PathBuf>], folder: &Path) -> 
     for (scene, stem, picture) in readable.take(PHOTOS_DRAWN) {
         drawn += 1;
         // The number keeps photos of one name apart, and a drawing from replacing its photo.
-        let path = folder.join(format!("{drawn:02}-{}.png", stem.display()));
-        report::draw(&picture, scene, &dataset.vocabulary, RELATIONS_DRAWN).save(&path).at(&path)?;
+        let path = folder.join(format!("{drawn:02}-{}.png", shortened_file_stem(&stem.to_string_lossy())));
+        report::save(&report::draw(&picture, scene, &dataset.vocabulary, RELATIONS_DRAWN), &path)?;
     }
     Ok(drawn)
 }
 
-fn print(findings: &Findings) -> Result<()> {
+fn print(findings: &Findings, quick: bool) -> Result<()> {
     let statistics = &findings.statistics;
     let exif = if findings.exif == Exif::Apply { "applied" } else { "ignored" };
     let facts = [
@@ -128,7 +134,11 @@ fn print(findings: &Findings) -> Result<()> {
     if statistics.all.relations > 0 {
         print_predicates(statistics)?;
     }
-    print_problems(findings.problems)
+    print_problems(findings.problems, quick)?;
+    if *findings.dropped != Dropped::default() {
+        output::line("")?;
+    }
+    output::dropped(findings.dropped)
 }
 
 /// `70, of which 3 used under 10 times: a (9), b (2), c (0)`.
@@ -154,9 +164,13 @@ fn print_predicates(statistics: &Statistics) -> Result<()> {
     output::table(&["predicate", "relations", "share"], 1, rows)
 }
 
-fn print_problems(problems: &[Problem]) -> Result<()> {
+fn print_problems(problems: &[Problem], quick: bool) -> Result<()> {
     if problems.is_empty() {
-        return output::line("\nno problems found");
+        return output::line(if quick {
+            "\nno problems found, but the photos were not decoded"
+        } else {
+            "\nno problems found"
+        });
     }
     for (kind, (total, cases)) in Problem::by_kind(problems) {
         output::line(format_args!("\n{}: {}", kind.description(), grouped(total)))?;

@@ -5,7 +5,10 @@ use crate::device::{Compute, DeviceChoice, gpus};
 use crate::error::{Result, bail};
 use crate::progress::Progress;
 
+/// The process's variables, and under the name [`TERMINAL`] whether it has a controlling terminal.
 type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+const TERMINAL: &str = "/dev/tty";
 
 /// One of several processes that a launcher started.
 struct Rank {
@@ -18,7 +21,10 @@ struct Rank {
 
 /// The part to do and where. What the user asked for wins.
 pub(super) fn place(part: Option<Part>, mut compute: Compute, progress: &dyn Progress) -> Result<(Part, Compute)> {
-    let environment = |name: &str| std::env::var(name).ok();
+    let environment = |name: &str| match name {
+        TERMINAL => std::fs::File::open(TERMINAL).ok().map(|_| String::new()),
+        _ => std::env::var(name).ok(),
+    };
     let part = match part {
         Some(part) => part,
         None => find_part(&environment)?.map_or(Part::WHOLE, |(part, launcher)| {
@@ -85,10 +91,12 @@ fn worker(environment: Environment) -> Option<Rank> {
         let (index, count) = index.zip(count).filter(|(index, count)| index < count)?;
         Some(Rank { index, count, local: Some(local?), name: format!("{launcher} {index}") })
     };
-    // A batch script has SLURM_PROCID and SLURM_NTASKS though it runs once, and `srun --pty` gives one shell.
+    // A batch script has SLURM_PROCID and SLURM_NTASKS though it runs once.
     let srun = || rank("srun task", ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"]);
-    rank("torchrun rank", ["RANK", "WORLD_SIZE", "LOCAL_RANK"])
-        .or_else(|| srun().filter(|_| environment("SLURM_PTY_PORT").is_none()))
+    // `srun --pty` gives one shell, to task 0. The tasks of an `srun` in that shell inherit its port, but not its terminal.
+    let is_shell =
+        |rank: &Rank| rank.index == 0 && ["SLURM_PTY_PORT", TERMINAL].iter().all(|name| environment(name).is_some());
+    rank("torchrun rank", ["RANK", "WORLD_SIZE", "LOCAL_RANK"]).or_else(|| srun().filter(|rank| !is_shell(rank)))
 }
 
 #[cfg(test)]
@@ -132,7 +140,9 @@ mod tests {
         let step = "SLURM_PROCID=1 SLURM_LOCALID=0 SLURM_STEP_NUM_TASKS=2";
         assert_eq!(part(step).unwrap(), "1/2");
         assert_eq!(part(&format!("{step} RANK=5 WORLD_SIZE=8 LOCAL_RANK=1")).unwrap(), "5/8");
-        assert_eq!(part(&format!("{step} SLURM_PTY_PORT=4000")).unwrap(), "all");
+        let first = "SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_STEP_NUM_TASKS=2 SLURM_PTY_PORT=4000";
+        assert_eq!(part(&format!("{first} {TERMINAL}=")).unwrap(), "all");
+        assert_eq!([part(first).unwrap(), part(&format!("{step} SLURM_PTY_PORT=4000")).unwrap()], ["0/2", "1/2"]);
         assert_eq!(part("SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NTASKS=4").unwrap(), "all");
         assert_eq!(part("RANK=1").unwrap(), "all");
     }

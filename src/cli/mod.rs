@@ -121,7 +121,7 @@ impl Command {
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "relcache", &mut script);
-                output::line(String::from_utf8_lossy(&script))?;
+                output::raw(String::from_utf8_lossy(&script))?;
                 Ok(ExitCode::SUCCESS)
             }
         }

@@ -7,8 +7,25 @@ use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 
 use crate::error::{Context, Error, ErrorKind, Result};
+use crate::scene::Dropped;
 
+/// Text for a person, of one line or several.
 pub(super) fn line(text: impl Display) -> Result<()> {
+    raw(Vec::from_iter(text.to_string().split('\n').map(printable)).join("\n"))
+}
+
+/// A line for each cause, after a command's other lines.
+pub(super) fn dropped(dropped: &Dropped) -> Result<()> {
+    dropped.lines().try_for_each(line)
+}
+
+/// A line of JSON. That leaves some control characters as they are, though it has escapes for them.
+pub(super) fn json_line(text: &str) -> Result<()> {
+    raw(spelled_out(text, |c| format!("\\u{:04x}", c as u32)))
+}
+
+/// Text of our own, such as a script.
+pub(super) fn raw(text: impl Display) -> Result<()> {
     writeln!(io::stdout().lock(), "{text}").map_err(|error| match error.kind() {
         io::ErrorKind::BrokenPipe => Error::of(ErrorKind::ClosedPipe, error),
         _ => Error::new(error).within("standard output"),
@@ -17,7 +34,7 @@ pub(super) fn line(text: impl Display) -> Result<()> {
 
 /// One JSON object on one line.
 pub(super) fn json(value: &impl Serialize) -> Result<()> {
-    line(serde_json::to_string(value).context("standard output")?)
+    json_line(&serde_json::to_string(value).context("standard output")?)
 }
 
 /// Aligned columns, the first `text_columns` to the left and the rest to the right. Empty `header` prints none.
@@ -25,7 +42,7 @@ pub(super) fn table(header: &[&str], text_columns: usize, rows: impl IntoIterato
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
     if !header.is_empty() {
-        table.set_header(header);
+        table.set_header(header.iter().map(|title| printable(title)));
     }
     table.add_rows(rows.into_iter().map(|row| row.iter().map(|cell| printable(cell)).collect::<Vec<_>>()));
     for (i, column) in table.column_iter_mut().enumerate() {
@@ -37,5 +54,17 @@ pub(super) fn table(header: &[&str], text_columns: usize, rows: impl IntoIterato
 
 /// Users' text with its control characters spelled out, so that it cannot drive the terminal.
 pub(super) fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+    spelled_out(text, |c| c.escape_default().to_string())
+}
+
+fn spelled_out(text: &str, spell: impl Fn(char) -> String) -> String {
+    let mut spelled = String::with_capacity(text.len());
+    for c in text.chars() {
+        // These two ranges turn the rest of a line round.
+        match c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            true => spelled += &spell(c),
+            false => spelled.push(c),
+        }
+    }
+    spelled
 }

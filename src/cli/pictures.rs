@@ -6,6 +6,7 @@ use std::path::Path;
 use crate::error::{Context, Result};
 use crate::predict::Photos;
 use crate::scene::{Exif, Relation, Scene, Vocabulary};
+use crate::text::shortened_file_stem;
 use crate::{photo, report};
 
 /// Relations in a picture, unless --top asks for a number that still fits in one.
@@ -43,19 +44,18 @@ impl<'a> Pictures<'a> {
         let photo = photo::decode(&std::fs::read(source).at(source)?, self.exif)
             .map_err(|error| error.within(source.display()))?;
         let stem = source.file_stem().unwrap_or_default().to_string_lossy();
+        let stem = shortened_file_stem(&stem);
         let times = self.stems.entry(stem.to_lowercase()).and_modify(|times| *times += 1).or_insert(1);
         let path = self.dir.join(if *times > 1 {
             format!("{stem}_relations_{times}.jpg")
         } else {
             format!("{stem}_relations.jpg")
         });
-        let mut bytes = Vec::new();
         let picture = match self.asked {
             Some(all) => report::draw(&photo, scene, self.vocabulary, all),
             None => report::draw(&photo, &worth_drawing(scene), self.vocabulary, DRAWN),
         };
-        picture.write_with_encoder(image::codecs::jpeg::JpegEncoder::new_with_quality(&mut bytes, 92)).at(&path)?;
-        std::fs::write(&path, bytes).at(&path)
+        report::save(&picture, &path)
     }
 }
 

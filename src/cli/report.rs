@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -18,8 +19,9 @@ use crate::metrics::{Confusion, Confusions, Diagnosis, Rules, match_images};
 use crate::photo;
 use crate::progress::Progress;
 use crate::report::page::{self, Card, Gallery, RunReport};
-use crate::run::{Epoch, EvalOptions, Run};
-use crate::scene::{Scene, TRAIN, Task};
+use crate::run::{Epoch, EvalOptions, Run, Selection};
+use crate::scene::{Scene, Task};
+use crate::store;
 
 const FILE_NAME: &str = "report.html";
 const CONFUSIONS: usize = 10;
@@ -72,15 +74,14 @@ pub(super) fn write(
         bail!("--images {}: there is no such folder", folder.display());
     }
     let opened = runs::open(dirs, options, progress)?;
-    if let Some(folder) = out.parent() {
-        fs::create_dir_all(folder).at(folder)?;
-    }
     let device = Device::open(options.compute, progress)?;
     let studies = opened.iter().map(|(run, data)| Study::new(run, data, options, images, &device, progress));
     let studies = studies.collect::<Result<Vec<Study>>>()?;
     let caveats: Vec<_> = studies.iter().map(|study| study.scored.caveats(&studies[0].scored)).collect();
     let reports: Vec<RunReport> = studies.into_iter().zip(caveats).map(|(study, c)| study.into_report(c)).collect();
-    fs::write(out, page::render(&reports)?).at(out).map_err(|error| error.with_help("name another file with --out"))
+    let page = page::render(&reports)?;
+    store::export(out, |mut file| file.write_all(page.as_bytes()))
+        .map_err(|error| error.with_help("name another file with --out"))
 }
 
 /// A run's figures, and a closer look at its first task.
@@ -94,12 +95,13 @@ struct Study {
 impl Study {
     fn new(
         run: &Run,
-        data: &LabelledCache,
+        selection: &Selection,
         options: &EvalOptions,
         images: &[PathBuf],
         device: &Device,
         progress: &dyn Progress,
     ) -> Result<Self> {
+        let data = &selection.data;
         let (rules, photos) = (Rules::new(options.protocol, options.k)?, find_photos(data, images, progress)?);
         // Evaluation numbers the names that only the run knows past the end of the labels' own.
         let mut names = data.labels().vocabulary().clone();
@@ -116,14 +118,14 @@ impl Study {
                 }
             }
         };
-        let scored = Scored::new(run, data, options, device, &mut observe, progress)?;
+        let scored = Scored::new(run, selection, options, device, &mut observe, progress)?;
         let photo = |image: &str, size| {
             let photo = open_photo(&photos[image], size, data);
             photo.inspect_err(|error| progress.warn(&format!("left out of the gallery: {error}"))).ok()
         };
         Ok(Self {
             scored,
-            training_counts: training_counts(data),
+            training_counts: training_counts(run),
             confusions: confusions.commonest(CONFUSIONS, &names),
             gallery: gallery.cards(photo)?,
         })
@@ -151,13 +153,8 @@ fn charted(epoch: &Epoch) -> page::Epoch {
     }
 }
 
-fn training_counts(data: &LabelledCache) -> HashMap<String, usize> {
-    let labels = data.labels();
-    let mut counts = vec![0; labels.vocabulary().predicates.len()];
-    for relation in labels.images_of(TRAIN).into_iter().flat_map(|image| labels.scene(image).relations) {
-        counts[relation.predicate as usize] += 1;
-    }
-    labels.vocabulary().predicates.iter().cloned().zip(counts).collect()
+fn training_counts(run: &Run) -> HashMap<String, usize> {
+    run.predicates().iter().cloned().zip(run.spec.prior.totals.iter().map(|&count| count as usize)).collect()
 }
 
 /// Each image's photo: below the given folders, or without any, where `extract` found it.
@@ -181,13 +178,18 @@ fn find_photos(data: &LabelledCache, folders: &[PathBuf], progress: &dyn Progres
 fn extracted_photos(data: &LabelledCache) -> Option<HashMap<String, PathBuf>> {
     let source = data.cache().source()?;
     let options = ReadOptions { images: source.images.iter().map(PathBuf::from).collect(), ..Default::default() };
-    let mut dataset = dataset::read(Path::new(&source.dataset), &options, &()).ok()?;
-    let photos = dataset.find_photos(&()).ok()?;
-    Some(dataset.scenes.into_iter().zip(photos).filter_map(|(scene, photo)| Some((scene.image, photo?))).collect())
+    dataset::find_photos(Path::new(&source.dataset), &options).ok().map(HashMap::from_iter)
 }
 
 fn open_photo(path: &Path, size: Option<[u32; 2]>, data: &LabelledCache) -> Result<RgbImage> {
     let photo = photo::decode(&fs::read(path).at(path)?, data.cache().header().exif).at(path)?;
-    size.map_or(Ok(()), |size| photo::check_size(size, photo.dimensions().into())).at(path)?;
+    if let Some([width, height]) = size.filter(|&size| size != <[u32; 2]>::from(photo.dimensions())) {
+        bail!(
+            "{}: the photo is {}×{}, and was {width}×{height} when it was extracted",
+            path.display(),
+            photo.width(),
+            photo.height()
+        );
+    }
     Ok(photo)
 }

@@ -5,15 +5,15 @@ use std::path::PathBuf;
 
 use super::compute_args::ComputeArgs;
 use super::figures::MetricArgs;
-use crate::cache::{LabelledCache, SplitDigest};
+use crate::cache::SplitDigest;
 use crate::device::Device;
 use crate::error::Result;
 use crate::metrics::Summary;
 use crate::progress::Progress;
 use crate::report::comparison::Settings;
-use crate::run::{Epoch, EvalOptions, Run};
+use crate::run::{Epoch, EvalOptions, Run, Selection};
 use crate::scene::{Scene, TRAIN, Task};
-use crate::text::count;
+use crate::text::{count, grouped};
 
 #[derive(clap::Args)]
 pub(super) struct RunsArgs {
@@ -49,15 +49,11 @@ impl RunsArgs {
 }
 
 /// Opens every run with its cache first, so that a slip in the last is found before any is scored.
-pub(super) fn open(
-    dirs: &[PathBuf],
-    options: &EvalOptions,
-    progress: &dyn Progress,
-) -> Result<Vec<(Run, LabelledCache)>> {
+pub(super) fn open(dirs: &[PathBuf], options: &EvalOptions, progress: &dyn Progress) -> Result<Vec<(Run, Selection)>> {
     let open = |dir| {
         let run = Run::open(dir)?;
-        let data = run.data(options.cache.as_deref(), options.labels.as_deref(), progress)?;
-        Ok((run, data))
+        let selection = run.select(options, progress)?;
+        Ok((run, selection))
     };
     dirs.iter().map(open).collect()
 }
@@ -78,17 +74,17 @@ pub(super) struct Scored {
 impl Scored {
     pub fn new(
         run: &Run,
-        data: &LabelledCache,
+        selection: &Selection,
         options: &EvalOptions,
         device: &Device,
         observe: &mut dyn FnMut(Task, &Scene, Option<&Scene>),
         progress: &dyn Progress,
     ) -> Result<Self> {
         let (manifest, name) = (&run.manifest, run.dir.display().to_string());
-        let summaries = run.evaluate_on(data, options, device, observe, progress).map_err(|e| e.within(&name))?;
+        let summaries = run.evaluate_on(selection, options, device, observe, progress).map_err(|e| e.within(&name))?;
         let mut settings = manifest.settings.flat();
         settings.insert("detector".into(), manifest.cache.header.detector.name.clone().into());
-        let mut digests = data.labels().digests();
+        let mut digests = selection.data.labels().digests();
         Ok(Self {
             name,
             settings,
@@ -120,6 +116,18 @@ impl Scored {
             ));
         } else if self.predicates() != first.predicates() {
             caveats.push(format!("has other predicates than {other}, so their mean recalls are not comparable"));
+        }
+        if let Some(about) = self.summaries.first().map(|summary| &summary.about) {
+            match about.images_trained_on.flatten() {
+                Some(0) => {}
+                Some(some) => caveats.push(format!(
+                    "was trained on {} of the {} scored",
+                    grouped(some),
+                    count(about.images, "image")
+                )),
+                None => caveats.push("may have been trained on some of the scored images".into()),
+            }
+            caveats.extend(about.dropped.lines().map(|line| format!("had its labels read anew, which {line}")));
         }
         if self.trained_on != first.trained_on {
             caveats.push(format!("was trained on other images or labels than {other}"));

@@ -9,10 +9,10 @@ use super::figures::{self, MetricArgs};
 use super::output;
 use super::terminal::Terminal;
 use crate::cache::{self, Cache};
-use crate::dataset::{self, Format};
+use crate::dataset::{self, Predictions};
 use crate::error::{Result, bail};
 use crate::metrics::{self, Evaluator, Seen};
-use crate::scene::{Scene, TRAIN, Vocabulary};
+use crate::scene::{Dropped, Scene, TRAIN, Vocabulary};
 use crate::text::few;
 
 /// Measure a file of predictions, from relcache or any other program, against the truth
@@ -39,8 +39,11 @@ impl Args {
     pub fn run(self, terminal: &Terminal) -> Result<ExitCode> {
         let (rules, split) = (self.metrics.rules()?, self.metrics.split.as_str());
         let (truth, predictions) =
-            rayon::join(|| self.read_truth(terminal), || dataset::read_predictions(&self.predictions));
-        let ((vocabulary, truths), (predicted_names, mut predictions)) = (truth?, predictions?);
+            rayon::join(|| self.read_truth(terminal), || dataset::read_predictions(&self.predictions, terminal));
+        let (vocabulary, truths, mut dropped) = truth?;
+        let Predictions { vocabulary: predicted_names, scenes: mut predictions, dropped: of_predictions } =
+            predictions?;
+        dropped.add_all(&of_predictions);
         check_split(&truths, split).map_err(|error| error.within(self.truth.display()))?;
 
         let in_predictions = |error: crate::Error| error.within(self.predictions.display());
@@ -48,13 +51,15 @@ impl Args {
             bail!("{}: there are no predictions in it", self.predictions.display());
         }
         metrics::renumber(&mut predictions, &predicted_names, &vocabulary, terminal).map_err(in_predictions)?;
+        metrics::settle_boxes(&mut predictions, &truths, self.dataset.options().box_frame, terminal);
         let images = metrics::pair_images(&truths, &predictions, split, terminal).map_err(in_predictions)?;
 
         let mut seen = Seen::default();
         truths.iter().filter(|scene| scene.split == TRAIN).for_each(|scene| seen.add(scene));
         let mut evaluator = Evaluator::new(rules, &vocabulary, Some(&seen));
         evaluator.add_all(&images);
-        let summary = evaluator.finish(split);
+        let mut summary = evaluator.finish(split);
+        summary.about.dropped = dropped;
         if self.json {
             output::json(&summary)?;
         } else {
@@ -63,23 +68,15 @@ impl Args {
         Ok(ExitCode::SUCCESS)
     }
 
-    fn read_truth(&self, terminal: &Terminal) -> Result<(Vocabulary, Vec<Scene>)> {
-        let options = self.dataset.options();
+    fn read_truth(&self, terminal: &Terminal) -> Result<(Vocabulary, Vec<Scene>, Dropped)> {
         if cache::is_cache(&self.truth) {
-            if options.top_classes.or(options.top_predicates).is_some() {
-                bail!("{}: a cache's vocabulary cannot be cut", self.truth.display();
-                    "give the annotations as --truth, or drop --top-classes and --top-predicates");
-            }
+            let instead = format!("{} is a cache", self.truth.display());
+            self.dataset.refuse_for(&instead, &["--box-frame", "--images", "--exif", "--format", "--classes"])?;
             let cache = Cache::open(&self.truth)?;
-            let labels = cache.labels();
-            return Ok((labels.vocabulary().clone(), (0..labels.len()).map(|image| labels.scene(image)).collect()));
+            return Ok((cache.labels().vocabulary().clone(), cache.labels().scenes(), Dropped::default()));
         }
-        let mut dataset = dataset::read(&self.truth, &options, terminal)?;
-        if dataset.format == Format::OpenImages {
-            // Its boxes are fractions of a size that only the photos give.
-            dataset.find_photos(terminal)?;
-        }
-        Ok((dataset.vocabulary, dataset.scenes))
+        let dataset = dataset::read(&self.truth, &self.dataset.options(), terminal)?;
+        Ok((dataset.vocabulary, dataset.scenes, dataset.dropped))
     }
 }
 

@@ -73,6 +73,7 @@ pub(super) fn print(report: &TrainReport, run: &Path) -> Result<()> {
         grouped(report.images_per_second as u64),
         bytes(report.peak_memory_bytes),
         report.best_epoch,
-        run.join(crate::run::HEAD).display()
-    ))
+        output::printable(&run.join(crate::run::HEAD).display().to_string())
+    ))?;
+    output::dropped(&report.dropped)
 }

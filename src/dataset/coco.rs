@@ -6,15 +6,16 @@ use std::path::Path;
 
 use indexmap::IndexMap;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
-use super::draft::{Draft, from_corner, in_image, numbered, relation};
-use super::format::Layout;
-use super::json::{self, Id, Whole};
+use super::draft::{Draft, from_corner, in_image};
+use super::json::{self, Id, Number, Whole};
+use super::layout::Layout;
 use super::names::{self, Names, Table};
-use super::source;
 use super::splits::Named;
+use super::{ProblemKind, source};
 use crate::error::{Error, Result, bail};
-use crate::scene::{Object, Relation, Scene, TEST, TRAIN, VAL};
+use crate::scene::{Cause, Object, Relation, Scene, TEST, TRAIN, VAL};
 
 #[derive(Deserialize)]
 struct CocoFile {
@@ -38,7 +39,7 @@ struct Annotation {
     id: Option<Id>,
     image_id: Id,
     category_id: Id,
-    bbox: [f64; 4],
+    bbox: [Number; 4],
 }
 
 #[derive(Deserialize)]
@@ -83,7 +84,7 @@ struct Boxes {
 
 impl Boxes {
     /// Splits may number their classes differently, so each file's table adds to `classes` by name.
-    fn new(file: CocoFile, classes: &mut Names) -> Result<Self> {
+    fn new(file: CocoFile, classes: &mut Names, draft: &mut Draft) -> Result<Self> {
         let table = table("class", &file.categories, classes)?;
         let mut boxes = Self { scenes: IndexMap::new(), objects: HashMap::new() };
         for image in file.images {
@@ -93,45 +94,73 @@ impl Boxes {
                 bail!("image {}: another image has its id, {}", other.image, image.id);
             }
         }
-        numbered("annotation", file.annotations, |annotation| {
-            let (index, scene) = scene_of(&mut boxes.scenes, &annotation.image_id)?;
-            let label = table.index(&annotation.category_id).map_err(in_image(&scene.image))?;
+        let first = file.annotations.first().map(|annotation| annotation.image_id.clone());
+        for (number, annotation) in file.annotations.into_iter().enumerate() {
+            let Some((index, _, scene)) = boxes.scenes.get_full_mut(&annotation.image_id) else {
+                drop_unlisted(&annotation.image_id, [1, 0], draft);
+                continue;
+            };
+            let in_annotation = |error: Error| error.within(format_args!("annotation {number}"));
+            let label = table.index(&annotation.category_id).map_err(in_image(&scene.image)).map_err(in_annotation)?;
             if let Some(id) = annotation.id {
                 let position = Some(scene.objects.len() as u32);
                 boxes.objects.entry((index, id)).and_modify(|shared| *shared = None).or_insert(position);
             }
             scene.objects.push(Object { label, bbox: from_corner(annotation.bbox), score: None });
-            Ok(())
-        })?;
+        }
+        if let Some(id) = first.filter(|_| boxes.scenes.values().all(|scene| scene.objects.is_empty())) {
+            bail!("no annotation's `image_id`, such as {id}, is the `id` of an entry of `images`");
+        }
         *classes = table.names;
         Ok(boxes)
     }
 
-    fn link(&mut self, link: Link, predicates: &Table<Id>) -> Result<()> {
-        let (index, scene) = scene_of(&mut self.scenes, &link.image_id)?;
+    fn link(&mut self, number: usize, link: Link, predicates: &Table<Id>, draft: &mut Draft) {
+        let Some((index, _, scene)) = self.scenes.get_full_mut(&link.image_id) else {
+            return drop_unlisted(&link.image_id, [0, 1], draft);
+        };
         let end = |key: &str, id: Id| match self.objects.get(&(index, id.clone())) {
             Some(Some(position)) => Ok(*position),
             Some(None) => bail!("{key} {id} is the id of several of its annotations"),
             None => bail!("{key} {id} is not the id of any of its annotations"),
         };
-        let subject = end("subject_id", link.subject_id).map_err(in_image(&scene.image))?;
-        let object = end("object_id", link.object_id).map_err(in_image(&scene.image))?;
-        let predicate = predicates.index(&link.predicate_id).map_err(in_image(&scene.image))?;
-        scene.relations.push(Relation { subject, predicate, object, score: None });
-        Ok(())
+        match (end("subject_id", link.subject_id), end("object_id", link.object_id)) {
+            (Ok(subject), Ok(object)) => {
+                let predicate = draft.predicate(predicates, &link.predicate_id, &scene.image, number);
+                scene.relations.extend(predicate.map(|predicate| Relation { subject, predicate, object, score: None }));
+            }
+            (Err(why), _) | (_, Err(why)) => {
+                draft.drop_relation(&scene.image, None, format_args!("relation {number}: {why}"));
+            }
+        }
     }
 
-    fn add_to(self, draft: &mut Draft, file: &Path) -> Result<()> {
-        let named = Named::of(file);
-        let photo_folder = named.word.clone();
-        draft.begin(file, named, Some(photo_folder));
+    fn add_to(self, draft: &mut Draft) -> Result<()> {
         self.scenes.into_values().try_for_each(|scene| draft.add(scene, None))
     }
 }
 
-fn scene_of<'a>(scenes: &'a mut IndexMap<Id, Scene>, id: &Id) -> Result<(usize, &'a mut Scene)> {
-    let found = scenes.get_full_mut(id).map(|(index, _, scene)| (index, scene));
-    found.ok_or_else(|| Error::new(format!("no entry of `images` has the id {id}")))
+fn drop_unlisted(image: &Id, [objects, relations]: [usize; 2], draft: &mut Draft) {
+    draft.dropped.add(Cause::UnlistedImage, objects, relations);
+    draft.report(
+        ProblemKind::UnlistedImage,
+        objects + relations,
+        None,
+        format!("no entry of `images` has the id {image}"),
+    );
+}
+
+/// Reads a file, and makes it the draft's current one.
+fn begin(file: &Path, draft: &mut Draft) -> Result<CocoFile> {
+    let named = Named::of(file);
+    let photo_folder = named.word.clone();
+    draft.begin(file, named, Some(photo_folder));
+    json::read_noting(file, draft.progress, &mut draft.unused)
+}
+
+/// Annotation tools leave the file of boxes that they started from beside the one that they add relations to.
+pub(super) fn has_relations(file: &Path) -> bool {
+    json::read::<HashMap<String, IgnoredAny>>(file).is_ok_and(|keys| keys.contains_key("rel_annotations"))
 }
 
 fn table(noun: &'static str, categories: &[Category], names: &mut Names) -> Result<Table<Id>> {
@@ -141,16 +170,18 @@ fn table(noun: &'static str, categories: &[Category], names: &mut Names) -> Resu
 pub(super) fn read(layout: &Layout, draft: &mut Draft) -> Result<()> {
     let (mut classes, mut predicates) = (Names::default(), Names::default());
     for file in &layout.files {
-        let coco = json::read(file, draft.progress)?;
-        let boxes = with_own_relations(coco, &mut classes, &mut predicates);
-        boxes.and_then(|boxes| boxes.add_to(draft, file)).map_err(|error| error.within(file.display()))?;
+        let boxes = with_own_relations(begin(file, draft)?, [&mut classes, &mut predicates], draft);
+        boxes.and_then(|boxes| boxes.add_to(draft)).map_err(|error| error.within(file.display()))?;
     }
     draft.name(classes, predicates);
     Ok(())
 }
 
-fn with_own_relations(mut coco: CocoFile, classes: &mut Names, predicates: &mut Names) -> Result<Boxes> {
+fn with_own_relations(mut coco: CocoFile, [classes, predicates]: [&mut Names; 2], draft: &mut Draft) -> Result<Boxes> {
     let Some(links) = coco.rel_annotations.take() else {
+        if draft.boxes_suffice {
+            return Boxes::new(coco, classes, draft);
+        }
         bail!("there is no `rel_annotations` key"; "relations go under that key, or in a rel.json beside the file");
     };
     let categories = match coco.rel_categories.take() {
@@ -162,8 +193,8 @@ fn with_own_relations(mut coco: CocoFile, classes: &mut Names, predicates: &mut 
         None => bail!("there is no `rel_categories` key"; "list the predicates under that key"),
     };
     let table = table("predicate", &categories, predicates)?;
-    let mut boxes = Boxes::new(coco, classes)?;
-    numbered("relation", links, |link| boxes.link(link, &table))?;
+    let mut boxes = Boxes::new(coco, classes, draft)?;
+    links.into_iter().enumerate().for_each(|(number, link)| boxes.link(number, link, &table, draft));
     *predicates = table.names;
     Ok(boxes)
 }
@@ -171,7 +202,7 @@ fn with_own_relations(mut coco: CocoFile, classes: &mut Names, predicates: &mut 
 pub(super) fn read_reltr(layout: &Layout, draft: &mut Draft) -> Result<()> {
     let rel_path = source::needed_beside(&layout.files[0], "rel.json", "the relations")?;
     let in_rel = |error: Error| error.within(rel_path.display());
-    let mut rel: RelFile = json::read(&rel_path, draft.progress)?;
+    let mut rel: RelFile = json::read_noting(&rel_path, draft.progress, &mut draft.unused)?;
     let predicates = Table::counted("predicate", 0, &rel.rel_categories).map_err(in_rel)?;
     let mut classes = Names::default();
     for file in &layout.files {
@@ -184,15 +215,14 @@ pub(super) fn read_reltr(layout: &Layout, draft: &mut Draft) -> Result<()> {
             _ => bail!("{}: its name gives no split", file.display(); "name it train.json, val.json or test.json"),
         };
         let rows = rows.ok_or_else(|| in_rel(Error::new(format!("there is no `{split}` key"))))?;
-        let mut boxes = Boxes::new(json::read(file, draft.progress)?, &mut classes).map_err(in_file)?;
-        for (id, rows) in rows {
-            let (_, scene) = scene_of(&mut boxes.scenes, &Id(id)).map_err(|error| in_rel(error.within(split)))?;
-            let relations = numbered("relation", rows, |[subject, object, predicate]| {
-                relation(subject, predicates.index(&predicate.0)?, object, scene.objects.len())
-            });
-            scene.relations = relations.map_err(in_image(&scene.image)).map_err(in_rel)?;
+        let mut boxes = Boxes::new(begin(file, draft)?, &mut classes, draft).map_err(in_file)?;
+        for (id, rows) in rows.into_iter().map(|(id, rows)| (Id(id), rows)) {
+            match boxes.scenes.get_mut(&id) {
+                Some(scene) => scene.relations = draft.relations(&rows, &predicates, &scene.image),
+                None => drop_unlisted(&id, [0, rows.len()], draft),
+            }
         }
-        boxes.add_to(draft, file).map_err(in_file)?;
+        boxes.add_to(draft).map_err(in_file)?;
     }
     draft.name(classes, predicates.names);
     Ok(())

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::{ReadOptions, names};
 use crate::progress::Progress;
-use crate::scene::{Scene, Vocabulary};
+use crate::scene::{Cause, Dropped, Scene, Vocabulary};
 use crate::text::{count, grouped};
 
 /// Drops all but the most frequent classes with their objects, then the same for predicates among the relations left.
@@ -12,13 +12,15 @@ pub(super) fn to_most_frequent(
     vocabulary: &mut Vocabulary,
     scenes: &mut [Scene],
     options: &ReadOptions,
+    dropped: &mut Dropped,
     progress: &dyn Progress,
 ) {
     if options.top_classes.is_none() && options.top_predicates.is_none() {
         return;
     }
     let relations = |scenes: &[Scene]| scenes.iter().map(|scene| scene.relations.len()).sum::<usize>();
-    let before = relations(scenes);
+    let objects = |scenes: &[Scene]| scenes.iter().map(|scene| scene.objects.len()).sum::<usize>();
+    let (objects_before, before) = (objects(scenes), relations(scenes));
 
     let labels = scenes.iter().flat_map(|scene| &scene.objects).map(|object| object.label);
     let kept_classes = most_frequent(&vocabulary.classes, labels, options.top_classes);
@@ -32,6 +34,7 @@ pub(super) fn to_most_frequent(
         scene.relations.retain(|relation| kept_predicates[relation.predicate as usize]);
     }
 
+    dropped.add(Cause::RareName, objects_before - objects(scenes), before - relations(scenes));
     let classes = keep(&mut vocabulary.classes, &kept_classes);
     let predicates = keep(&mut vocabulary.predicates, &kept_predicates);
     names::renumber(scenes, Some(&classes), Some(&predicates));

@@ -3,23 +3,21 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::format::Layout;
-use super::json::Whole;
-use super::names::{Names, likeness};
+use super::dangling::Numbering;
+use super::json::{Number, Unused};
+use super::layout::Layout;
+use super::names::{Names, likeness, panoptic_prompt};
 use super::problems::{Place, Problem, ProblemKind};
 use super::splits::{self, Named};
 use super::{Dataset, Format, ReadOptions, cut};
 use crate::error::{Error, Result, bail};
 use crate::photo;
 use crate::progress::Progress;
-use crate::scene::{BBox, Exif, Object, Relation, Scene, Vocabulary};
+use crate::scene::{BBox, Dropped, Exif, Object, Scene, Vocabulary};
 use crate::text::{count, grouped};
 
 /// The most objects that one image may have.
 const MAX_OBJECTS: usize = 10_000;
-
-/// When this share of the boxes is clipped or empty, their layout is in doubt.
-const SUSPECT_SHARE: f64 = 0.1;
 
 /// One annotation file.
 #[derive(Clone, Debug)]
@@ -50,14 +48,19 @@ pub(super) struct Draft<'a> {
     pub scenes: Vec<Scene>,
     pub exif: Exif,
     pub progress: &'a dyn Progress,
-    problems: Vec<Problem>,
+    /// Whether a file may have boxes and no relations at all.
+    pub boxes_suffice: bool,
+    pub problems: Vec<Problem>,
+    pub dropped: Dropped,
+    pub unused: Unused,
+    pub numbering: Numbering,
     origins: Origins,
 }
 
 impl<'a> Draft<'a> {
     pub fn new(exif: Exif, progress: &'a dyn Progress) -> Self {
-        let (vocabulary, origins) = Default::default();
-        Self { vocabulary, scenes: Vec::new(), exif, progress, problems: Vec::new(), origins }
+        let (vocabulary, scenes, boxes_suffice, problems, dropped, unused, numbering, origins) = Default::default();
+        Self { vocabulary, scenes, exif, progress, boxes_suffice, problems, dropped, unused, numbering, origins }
     }
 
     /// The scenes added from now on come from this file, and are in its split unless they name their own.
@@ -69,6 +72,7 @@ impl<'a> Draft<'a> {
     /// The caller puts the file, and the line if there is one, before an error.
     pub fn add(&mut self, mut scene: Scene, line: Option<u64>) -> Result<()> {
         check(&scene).map_err(in_image(&scene.image))?;
+        self.drop_ends_out_of_range(&mut scene, line);
         let part = self.origins.parts.len() - 1;
         if scene.split.is_empty() {
             self.origins.parts[part].named.split.clone_into(&mut scene.split);
@@ -83,9 +87,9 @@ impl<'a> Draft<'a> {
     }
 
     /// Records a problem of the current file.
-    pub fn report(&mut self, kind: ProblemKind, count: usize, line: Option<u64>, detail: String) {
+    pub fn report(&mut self, kind: ProblemKind, count: usize, line: Option<u64>, detail: String) -> &mut Problem {
         let file = self.origins.parts.last().map(|part| part.path.display().to_string()).unwrap_or_default();
-        self.problems.push(Problem { kind, count, place: Place { file, line, image: None }, detail });
+        self.problems.push_mut(Problem { kind, count, place: Place { file, line, image: None }, detail })
     }
 
     /// Where each split has its own photos, two may use one name: those images get their folder's name before it.
@@ -168,10 +172,12 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// The dataset, with its boxes still as the files give them.
     pub fn finish(mut self, layout: Layout, options: &ReadOptions) -> Result<Dataset> {
+        self.check_numbering()?;
         self.make_names_unique()?;
         self.fill_splits(layout.format);
-        cut::to_most_frequent(&mut self.vocabulary, &mut self.scenes, options, self.progress);
+        cut::to_most_frequent(&mut self.vocabulary, &mut self.scenes, options, &mut self.dropped, self.progress);
         if layout.format == Format::VisualGenome && options.top_classes.or(options.top_predicates).is_none() {
             let classes = count(self.vocabulary.classes.len(), "class");
             let predicates = count(self.vocabulary.predicates.len(), "predicate");
@@ -182,67 +188,24 @@ impl<'a> Draft<'a> {
         }
         self.report_similar_names();
         self.report_self_relations();
-        let Self { vocabulary, scenes, exif, progress, problems, origins } = self;
-        let mut dataset = Dataset {
+        let Self { mut vocabulary, scenes, exif, problems, dropped, unused, origins, .. } = self;
+        for (class, prompt) in vocabulary.classes.iter().filter_map(|class| Some((class, panoptic_prompt(class)?))) {
+            vocabulary.prompts.entry(class.clone()).or_insert(prompt);
+        }
+        Ok(Dataset {
             format: layout.format,
             vocabulary,
-            scenes,
             exif: options.exif.unwrap_or(exif),
             problems,
+            dropped,
+            unused,
             origins,
-            image_folders: options.images.clone(),
+            photos: Default::default(),
+            fractions: vec![false; scenes.len()],
+            box_frame: options.box_frame,
             root: layout.root,
-            photos: None,
-        };
-        dataset.fit(0..dataset.scenes.len(), progress);
-
-        Ok(dataset)
-    }
-}
-
-impl Dataset {
-    pub(super) fn report(&mut self, kind: ProblemKind, count: usize, index: usize, detail: String) {
-        self.problems.push(Problem { kind, count, place: self.origins.place(index, &self.scenes[index]), detail });
-    }
-
-    /// Fits these scenes to their sizes, and records what that changed.
-    pub(super) fn fit(&mut self, indices: impl IntoIterator<Item = usize>, progress: &dyn Progress) {
-        let (mut boxes, mut suspect) = (0, 0);
-        for index in indices {
-            let scene = &mut self.scenes[index];
-            let (size, objects) = (scene.size, scene.objects.clone());
-            let fitted = scene.fit();
-            boxes += objects.len();
-            suspect += fitted.clipped.max(fitted.dropped_objects);
-
-            let inside = |bbox: &BBox| size.map_or(*bbox, |size| bbox.clipped(size));
-            let overshoot = |bbox: &BBox| {
-                let (edges, kept) = (<[f32; 4]>::from(*bbox), <[f32; 4]>::from(inside(bbox)));
-                edges.iter().zip(kept).map(|(edge, kept)| (edge - kept).abs()).fold(0.0, f32::max)
-            };
-            let farthest = objects.iter().max_by(|a, b| overshoot(&a.bbox).total_cmp(&overshoot(&b.bbox)));
-            let empty = objects.iter().find(|object| inside(&object.bbox).is_empty());
-            for (kind, cases, example) in [
-                (ProblemKind::ClippedBox, fitted.clipped, farthest),
-                (ProblemKind::EmptyBox, fitted.dropped_objects, empty),
-                (ProblemKind::LostRelation, fitted.dropped_relations, empty),
-            ] {
-                if let Some(object) = example.filter(|_| cases > 0) {
-                    let class = &self.vocabulary.classes[object.label as usize];
-                    let frame = size.map(|[width, height]| format!(" in {width}×{height}")).unwrap_or_default();
-                    self.report(kind, cases, index, format!("{class} at {:?}{frame}", <[f32; 4]>::from(object.bbox)));
-                }
-            }
-        }
-        if suspect as f64 > SUSPECT_SHARE * boxes as f64 {
-            progress.warn(&format!(
-                "{} of {} reach outside their image or have no area. Is the box layout wrong? This format's is {}; \
-                 `relcache inspect DATASET --draw DIR` shows the boxes on the photos",
-                grouped(suspect),
-                count(boxes, "box"),
-                self.format.box_layout(),
-            ));
-        }
+            scenes,
+        })
     }
 }
 
@@ -284,17 +247,9 @@ pub(super) fn numbered<T, U>(
     Ok(converted)
 }
 
-/// A relation between the objects at two positions of a list of `objects`.
-pub(super) fn relation(subject: Whole, predicate: u32, object: Whole, objects: usize) -> Result<Relation> {
-    let end = |role: &str, Whole(index)| match u32::try_from(index) {
-        Ok(index) if (index as usize) < objects => Ok(index),
-        _ => bail!("{role} {index} is out of range: the image has {}, numbered from 0", count(objects, "object")),
-    };
-    Ok(Relation { subject: end("subject", subject)?, predicate, object: end("object", object)?, score: None })
-}
-
 /// A box given as its top left corner, width and height.
-pub(super) fn from_corner([x, y, width, height]: [f64; 4]) -> BBox {
+pub(super) fn from_corner(numbers: [Number; 4]) -> BBox {
+    let [x, y, width, height] = numbers.map(|Number(number)| number);
     [x, y, x + width, y + height].map(|edge| edge as f32).into()
 }
 

@@ -1,6 +1,5 @@
 //! Writing a dataset out as JSON Lines.
 
-use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
@@ -8,32 +7,35 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 
 use super::{Dataset, jsonl, source};
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, bail};
+use crate::store;
 use crate::text::count;
 
 impl Dataset {
     /// Writes the header and every scene, gzipped if `path` ends in `.gz`.
     pub fn export(&self, path: &Path) -> Result<()> {
-        let unmeasured = self.unmeasured();
+        let unmeasured = self
+            .scenes
+            .iter()
+            .zip(&self.fractions)
+            .filter(|(scene, fractions)| **fractions && !scene.objects.is_empty())
+            .count();
         if unmeasured > 0 {
             bail!("cannot export: the boxes of {} are fractions of a photo that is not at hand", count(unmeasured, "image");
-                "Open Images gives no sizes: name the photos' folder with --images");
+                "the dataset gives no sizes: name the photos' folder with --images");
         }
         let is_target =
             |source: &Path| source.canonicalize().is_ok_and(|source| Some(source) == path.canonicalize().ok());
         if self.origins.parts.iter().any(|part| is_target(&part.path)) {
             bail!("{}: the export would overwrite the dataset itself", path.display(); "choose another name");
         }
-        let write = || {
-            fs::create_dir_all(source::folder(path))?;
-            let file = File::create(path)?;
+        store::export(path, |file| {
             if !source::is_gzipped(path) {
                 return self.write_lines(file);
             }
             let mut gzip = GzEncoder::new(file, Compression::default());
             self.write_lines(&mut gzip).and_then(|()| gzip.try_finish())
-        };
-        write().context(format_args!("cannot write {}", path.display()))
+        })
     }
 
     fn write_lines(&self, file: impl Write) -> io::Result<()> {

@@ -1,5 +1,6 @@
-//! Reading JSON: whole, or an entry at a time, with ids and whole numbers however a tool chose to write them.
+//! Reading JSON: whole, or an entry at a time, with ids and numbers however a tool chose to write them.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::marker::PhantomData;
 use std::path::Path;
@@ -10,11 +11,50 @@ use serde::de::{self, DeserializeOwned, Deserializer, MapAccess, SeqAccess, Unex
 use super::source;
 use crate::error::{Context, Error, Result, bail};
 use crate::progress::Progress;
+use crate::text::few;
+
+/// Some files have ids as keys, so there is no end to the different ones.
+const MOST_UNUSED: usize = 100;
+
+/// The keys, columns or arrays that a file has and its reader does not use.
+#[derive(Clone, Debug, Default, serde::Serialize)]
+pub(crate) struct Unused(BTreeSet<String>);
+
+impl Unused {
+    pub fn add(&mut self, name: &str) {
+        if self.0.len() < MOST_UNUSED && !self.0.contains(name) {
+            self.0.insert(name.to_owned());
+        }
+    }
+
+    pub fn add_all(&mut self, other: &Self) {
+        other.0.iter().for_each(|name| self.add(name));
+    }
+
+    pub(super) fn add_key(&mut self, path: serde_ignored::Path) {
+        if let serde_ignored::Path::Map { key, .. } = path {
+            self.add(&key);
+        }
+    }
+
+    /// Names them, if there are any, as the keys or columns of `what`.
+    pub fn note(&self, what: &str, progress: &dyn Progress) {
+        if !self.0.is_empty() {
+            progress.note(&format!("unused in {what}: {}", few(self.0.iter().map(|name| format!("`{name}`")), 30)));
+        }
+    }
+}
+
+/// Reads a table of names or sizes.
+pub(super) fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    read_noting(path, &(), &mut Unused::default())
+}
 
 /// Parses the file as it streams by, so that only what `T` keeps is ever in memory.
-pub(super) fn read<T: DeserializeOwned>(path: &Path, progress: &dyn Progress) -> Result<T> {
+pub(super) fn read_noting<T: DeserializeOwned>(path: &Path, progress: &dyn Progress, unused: &mut Unused) -> Result<T> {
     let mut parser = serde_json::Deserializer::from_reader(source::text(path, progress)?);
-    let value = serde_path_to_error::deserialize(&mut parser).at(path)?;
+    let mut note = |path: serde_ignored::Path| unused.add_key(path);
+    let value = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&mut parser, &mut note)).at(path)?;
     parser.end().at(path)?;
     Ok(value)
 }
@@ -24,7 +64,7 @@ pub(super) fn each_member<T: DeserializeOwned>(
     path: &Path,
     progress: &dyn Progress,
     take: impl FnMut(String, T) -> Result<()>,
-) -> Result<()> {
+) -> Result<Unused> {
     each(path, progress, true, take)
 }
 
@@ -33,7 +73,7 @@ pub(super) fn each_item<T: DeserializeOwned>(
     path: &Path,
     progress: &dyn Progress,
     mut take: impl FnMut(T) -> Result<()>,
-) -> Result<()> {
+) -> Result<Unused> {
     each(path, progress, false, |_, item| take(item))
 }
 
@@ -42,13 +82,15 @@ fn each<T: DeserializeOwned>(
     progress: &dyn Progress,
     keyed: bool,
     take: impl FnMut(String, T) -> Result<()>,
-) -> Result<()> {
+) -> Result<Unused> {
     let mut parser = serde_json::Deserializer::from_reader(source::text(path, progress)?);
-    let mut entries = Entries { take, keyed, failure: None, entry: PhantomData };
-    let parsed = if keyed { parser.deserialize_map(&mut entries) } else { parser.deserialize_seq(&mut entries) };
+    let (mut entries, mut unused) = (Entries { take, keyed, failure: None, entry: PhantomData }, Unused::default());
+    let mut note = |path: serde_ignored::Path| unused.add_key(path);
+    let noting = serde_ignored::Deserializer::new(&mut parser, &mut note);
+    let parsed = if keyed { noting.deserialize_map(&mut entries) } else { noting.deserialize_seq(&mut entries) };
     match entries.failure {
         Some(failure) => Err(failure.within(path.display())),
-        None => parsed.and_then(|()| parser.end()).at(path),
+        None => parsed.and_then(|()| parser.end()).at(path).map(|()| unused),
     }
 }
 
@@ -106,6 +148,15 @@ impl Display for Id {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Whole(pub i64);
 
+/// A coordinate or a score, written as `7.5` or `"7.5"`.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+pub(super) struct Number(pub f64);
+
+/// A box's numbers, in the file's order.
+pub(super) fn four(numbers: [Number; 4]) -> [f32; 4] {
+    numbers.map(|Number(number)| number as f32)
+}
+
 pub(super) fn stated_size(Whole(width): Whole, Whole(height): Whole) -> Result<[u32; 2]> {
     match [width, height].map(u32::try_from) {
         [Ok(width @ 1..), Ok(height @ 1..)] => Ok([width, height]),
@@ -113,20 +164,24 @@ pub(super) fn stated_size(Whole(width): Whole, Whole(height): Whole) -> Result<[
     }
 }
 
-/// `[width, height]` from a file that states both or neither.
+/// `[width, height]` from a file that states both or neither. Some tools write 0 for a size that they do not know.
 pub(super) fn size(width: Option<Whole>, height: Option<Whole>) -> Result<Option<[u32; 2]>> {
     match (width, height) {
-        (None, None) => Ok(None),
+        (None, None) | (Some(Whole(0)), Some(Whole(0))) => Ok(None),
         (Some(width), Some(height)) => stated_size(width, height).map(Some),
         _ => bail!("it has only one of `width` and `height`"; "give both, or neither to take them from the photo"),
     }
 }
 
-/// What [`Id`] and [`Whole`] are made from.
+/// What [`Id`], [`Whole`] and [`Number`] are made from.
 trait Scalar: Sized {
     const EXPECTED: &str;
     fn from_number(number: i64) -> Self;
     fn from_text(text: &str) -> Option<Self>;
+
+    fn from_float(number: f64) -> Option<Self> {
+        whole(number).map(Self::from_number)
+    }
 }
 
 impl Scalar for Id {
@@ -149,7 +204,23 @@ impl Scalar for Whole {
     }
 
     fn from_text(text: &str) -> Option<Self> {
-        text.trim().parse().ok().map(Self)
+        Self::from_float(text.trim().parse().ok()?)
+    }
+}
+
+impl Scalar for Number {
+    const EXPECTED: &str = "a number such as 7.5";
+
+    fn from_number(number: i64) -> Self {
+        Self(number as f64)
+    }
+
+    fn from_text(text: &str) -> Option<Self> {
+        Self::from_float(text.trim().parse().ok()?)
+    }
+
+    fn from_float(number: f64) -> Option<Self> {
+        number.is_finite().then_some(Self(number))
     }
 }
 
@@ -171,7 +242,7 @@ impl<T: Scalar> Visitor<'_> for ScalarVisitor<T> {
     }
 
     fn visit_f64<E: de::Error>(self, number: f64) -> Result<T, E> {
-        whole(number).map(T::from_number).ok_or_else(|| E::invalid_value(Unexpected::Float(number), &self))
+        T::from_float(number).ok_or_else(|| E::invalid_value(Unexpected::Float(number), &self))
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
@@ -184,14 +255,13 @@ pub(super) fn whole(number: f64) -> Option<i64> {
     (number.fract() == 0.0 && number.abs() < 2f64.powi(53)).then_some(number as i64)
 }
 
-impl<'de> Deserialize<'de> for Id {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(ScalarVisitor(PhantomData))
-    }
+macro_rules! deserialize_scalars {
+    ($($scalar:ty),*) => {$(
+        impl<'de> Deserialize<'de> for $scalar {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                deserializer.deserialize_any(ScalarVisitor(PhantomData))
+            }
+        }
+    )*};
 }
-
-impl<'de> Deserialize<'de> for Whole {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(ScalarVisitor(PhantomData))
-    }
-}
+deserialize_scalars!(Id, Whole, Number);

@@ -1,23 +1,33 @@
-//! Finding each scene's photo, and checking it against the annotations.
+//! Finding each scene's photo.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use icu_normalizer::ComposingNormalizer;
 use indexmap::IndexSet;
+use percent_encoding::percent_decode_str;
 use rayon::prelude::*;
 
-use super::{Dataset, Format, ProblemKind, problems, source};
-use crate::error::{Context, Error, Result};
+use super::photos::Photos;
+use super::splits::Named;
+use super::{Dataset, Format, ProblemKind, source};
 use crate::photo;
-use crate::progress::Progress;
-use crate::text::{count, few, grouped};
 
-/// Where datasets keep their photos, under their own folder or one named with `--images`.
-const USUAL_FOLDERS: [&str; 7] =
-    ["images", "photos", "VG_100K", "VG_100K_2", "images/VG_100K", "images2/VG_100K_2", "coco"];
+/// Where datasets and annotation tools keep photos, under their own folder or one named with `--images`.
+const USUAL_FOLDERS: [&str; 12] = [
+    "images",
+    "photos",
+    "VG_100K",
+    "VG_100K_2",
+    "images/VG_100K",
+    "images2/VG_100K_2",
+    "coco",
+    "Images",
+    "JPEGImages",
+    "img",
+    "imgs",
+    "data",
+];
 
 fn split_folders(split: &str) -> [String; 6] {
     [
@@ -30,28 +40,50 @@ fn split_folders(split: &str) -> [String; 6] {
     ]
 }
 
-/// Photos by the stem of their file name.
+/// A name without its photo's extension, as tools may respell it: in another letter case, with a URL's escapes, or with
+/// accents encoded as macOS does.
+fn stem(path: &Path) -> String {
+    let name = percent_decode_str(&path.to_string_lossy()).decode_utf8_lossy().into_owned();
+    // Label Studio names a file of a local folder `/data/local-files/?d=PATH`.
+    let path = Path::new(name.rsplit("?d=").next().unwrap_or_default());
+    // A name without a photo's extension is all stem, whatever dots it holds.
+    let stem = if photo::is_named_like_one(path) { path.file_stem() } else { path.file_name() };
+    ComposingNormalizer::new_nfc().normalize(&stem.unwrap_or_default().to_string_lossy()).to_lowercase()
+}
+
+/// The stem that a photo had before it was uploaded: Label Studio makes `a.jpg` into `0a1b2c3d-a.jpg`, and Roboflow into
+/// `a_jpg.rf.HASH.jpg`.
+fn before_upload(stem: &str) -> Option<&str> {
+    let is_tag = |tag: &str| tag.len() == 8 && tag.chars().all(|c| c.is_ascii_hexdigit());
+    let label_studio = stem.split_once('-').filter(|(tag, _)| is_tag(tag)).map(|(_, name)| name);
+    label_studio.or_else(|| Some(stem.split_once(".rf.")?.0.rsplit_once('_')?.0))
+}
+
+/// Photos by the stem of their file name, and by what that was before a tool renamed them.
 #[derive(Default)]
-struct Stems(HashMap<String, Vec<PathBuf>>);
+struct Stems {
+    now: HashMap<String, Vec<PathBuf>>,
+    before: HashMap<String, Vec<PathBuf>>,
+}
 
 impl Stems {
-    /// Files that have been through macOS may encode their accents in another way than the annotations do.
-    fn key(stem: Option<&OsStr>) -> String {
-        ComposingNormalizer::new_nfc().normalize(&stem.unwrap_or_default().to_string_lossy()).into_owned()
-    }
-
     fn new(files: impl IntoIterator<Item = PathBuf>) -> Self {
         let mut stems = Self::default();
         for file in files.into_iter().filter(|file| photo::is_named_like_one(file)) {
-            stems.0.entry(Self::key(file.file_stem())).or_default().push(file);
+            let stem = stem(&file);
+            before_upload(&stem)
+                .into_iter()
+                .for_each(|old| stems.before.entry(old.into()).or_default().push(file.clone()));
+            stems.now.entry(stem).or_default().push(file);
         }
         stems
     }
 
+    /// Two uploads of one name are two photos, so a tag is never taken off both sides.
     fn like(&self, wanted: &Path) -> &[PathBuf] {
-        // A name without a photo's extension is all stem, whatever dots it holds.
-        let stem = if photo::is_named_like_one(wanted) { wanted.file_stem() } else { wanted.file_name() };
-        self.0.get(&Self::key(stem)).map_or(&[], Vec::as_slice)
+        let stem = stem(wanted);
+        let renamed = || self.before.get(&stem).or_else(|| self.now.get(before_upload(&stem)?));
+        self.now.get(&stem).or_else(renamed).map_or(&[], Vec::as_slice)
     }
 }
 
@@ -60,21 +92,26 @@ struct Search {
     /// The folders that exist, for each annotation file and split.
     folders: HashMap<(usize, String), Vec<PathBuf>>,
     all_folders: IndexSet<PathBuf>,
+    /// Those that hold photos and little else, and so are searched to any depth.
+    photo_folders: IndexSet<PathBuf>,
 }
 
 impl Search {
-    fn new(dataset: &Dataset) -> Self {
-        let mut search = Self { folders: HashMap::new(), all_folders: IndexSet::new() };
+    fn new(dataset: &Dataset, named: &[PathBuf]) -> Self {
+        let photo_folders = named.iter().cloned().collect();
+        let mut search = Self { folders: HashMap::new(), all_folders: IndexSet::new(), photo_folders };
         for (scene, &(part, _)) in dataset.scenes.iter().zip(&dataset.origins.scenes) {
             search.folders.entry((part, scene.split.clone())).or_insert_with(|| {
                 let part = &dataset.origins.parts[part];
                 let split = if part.named.word.is_empty() { &scene.split } else { &part.named.word };
                 let own = (dataset.format != Format::Photos).then(|| source::folder(&part.path));
                 let mut folders = IndexSet::new();
-                for root in dataset.image_folders.iter().map(PathBuf::as_path).chain(own).chain([&*dataset.root]) {
+                for root in named.iter().map(PathBuf::as_path).chain(own).chain([&*dataset.root]) {
                     folders.insert(root.to_owned());
                     let below = split_folders(split).into_iter().chain(USUAL_FOLDERS.map(String::from));
-                    folders.extend(below.map(|name| root.join(name)).filter(|folder| folder.is_dir()));
+                    let below = Vec::from_iter(below.map(|name| root.join(name)).filter(|folder| folder.is_dir()));
+                    search.photo_folders.extend(below.iter().filter(|folder| !folder.ends_with("data")).cloned());
+                    folders.extend(below);
                 }
                 search.all_folders.extend(folders.iter().cloned());
                 folders.into_iter().collect()
@@ -96,54 +133,25 @@ impl Search {
 }
 
 impl Dataset {
-    /// Each scene's photo, or `None` with a warning. Scenes without a size get their photo's, and are fitted to it.
-    /// Fails if there is no photo at all.
-    pub fn find_photos(&mut self, progress: &dyn Progress) -> Result<Vec<Option<PathBuf>>> {
-        let known = self.problems.len();
-        let photos = self.look_for_photos(progress)?;
-        let unsaid = self.problems[known..].iter().take_while(|problem| problem.kind != ProblemKind::MissingPhoto);
-        problems::warn(&self.problems[known..known + unsaid.count()], progress);
-        Ok(photos)
-    }
-
-    /// [`Self::find_photos`] for a caller that lists the problems itself. It warns only of missing photos.
-    pub fn look_for_photos(&mut self, progress: &dyn Progress) -> Result<Vec<Option<PathBuf>>> {
-        if let Some(photos) = &self.photos {
-            return Ok(photos.clone());
-        }
-        let search = Search::new(self);
+    /// Looks in the `named` folders, and then beside the annotations.
+    pub(super) fn locate(&mut self, named: &[PathBuf]) {
+        let search = Search::new(self, named);
         let exact = |index| search.candidates(self, index).into_iter().find(|path| path.is_file());
-        let mut photos: Vec<Option<PathBuf>> = (0..self.scenes.len()).into_par_iter().map(exact).collect();
-        if photos.contains(&None) {
-            self.match_loosely(&search, &mut photos)?;
+        let mut paths: Vec<Option<PathBuf>> = (0..self.scenes.len()).into_par_iter().map(exact).collect();
+        if paths.contains(&None) {
+            self.match_loosely(&search, &mut paths);
         }
-
-        let missing: Vec<usize> = (0..photos.len()).filter(|&index| photos[index].is_none()).collect();
-        let examples = few(missing.iter().map(|&index| &self.scenes[index].image), 5);
-        let searched = few(search.all_folders.iter().map(|folder| folder.display()), 20);
-        let message = format!(
-            "{} of {} missing: {examples}\nsearched {searched}",
-            grouped(missing.len()),
-            count(photos.len(), "photo")
-        );
-        if missing.len() == photos.len() {
-            return Err(Error::new(message).with_help("name the folder that holds them with --images"));
-        }
-        if !missing.is_empty() {
-            progress.warn(&format!("{message}; add any other folder with --images"));
-        }
-        self.measure(&photos, progress);
-        for index in missing {
-            self.report(ProblemKind::MissingPhoto, 1, index, "no such file".to_owned());
-        }
-        Ok(self.photos.insert(photos).clone())
+        self.report_leaks(paths.iter().map(Option::as_ref));
+        self.photos = Photos { paths, searched: Vec::from_iter(search.all_folders) };
     }
 
-    /// Looks for the photos still missing under another extension, then anywhere below the `--images` folders.
-    /// A file is taken only if it is the one match, and no other scene's.
-    fn match_loosely(&mut self, search: &Search, photos: &mut [Option<PathBuf>]) -> Result<()> {
-        // One of the folders may lie inside another.
-        let below_images = Stems::new(IndexSet::<PathBuf>::from_iter(photo::list(&self.image_folders)?));
+    /// Looks for the photos still missing under another spelling, then by file name alone. A file is taken only if it is
+    /// the one match, and no other scene's.
+    fn match_loosely(&mut self, search: &Search, photos: &mut [Option<PathBuf>]) {
+        // One of the folders may lie inside another, and one that cannot be read has no photo to offer.
+        let below = search.photo_folders.iter().flat_map(|folder| photo::list(std::slice::from_ref(folder))).flatten();
+        let within = search.all_folders.iter().flat_map(|folder| source::entries(folder)).flatten();
+        let everywhere = Stems::new(below.chain(within).collect::<IndexSet<PathBuf>>());
         let mut listings: HashMap<PathBuf, Stems> = HashMap::new();
         let mut matches = Vec::new();
         for index in (0..photos.len()).filter(|&index| photos[index].is_none()) {
@@ -154,7 +162,15 @@ impl Dataset {
             });
             let wanted = PathBuf::from(self.scenes[index].image.replace('\\', "/"));
             let anywhere = || {
-                let files = below_images.like(&wanted);
+                // Splits often number their photos alike, so another split's folder is no place to look.
+                let own = &self.origins.parts[self.origins.scenes[index].0].named;
+                let is_elsewhere = |file: &PathBuf| {
+                    let folder = source::name(source::folder(file));
+                    let split = folder.split(['_', '-']).find_map(Named::word).map(|named| named.split);
+                    let ours = [Some(own.split), Named::word(&own.word).map(|named| named.split)];
+                    !own.split.is_empty() && split.is_some() && !ours.contains(&split) && !wanted.starts_with(&folder)
+                };
+                let files = Vec::from_iter(everywhere.like(&wanted).iter().filter(|file| !is_elsewhere(file)).cloned());
                 let same_folder =
                     |file: &&PathBuf| source::folder(file).file_name() == source::folder(&wanted).file_name();
                 let same_name = |file: &&PathBuf| file.file_name() == wanted.file_name();
@@ -174,53 +190,6 @@ impl Dataset {
                 self.report(ProblemKind::RenamedPhoto, 1, index, format!("using {}", file.display()));
             }
             photos[index] = Some(file);
-        }
-        Ok(())
-    }
-
-    /// Gives the scenes without a size their photo's, where it can be read.
-    fn measure(&mut self, photos: &[Option<PathBuf>], progress: &dyn Progress) {
-        let unsized_photo =
-            |index: usize| Some((index, photos[index].as_ref().filter(|_| self.scenes[index].size.is_none())?));
-        let wanted: Vec<(usize, &PathBuf)> = (0..photos.len()).filter_map(unsized_photo).collect();
-        progress.begin("measuring photos", wanted.len() as u64, "photos");
-        let sizes: Vec<(usize, [u32; 2])> = wanted
-            .par_iter()
-            .inspect(|_| progress.advance(1))
-            .filter_map(|&(index, path)| Some((index, photo::size(path, self.exif).ok()?)))
-            .collect();
-        progress.end();
-        for &(index, size) in &sizes {
-            if self.format == Format::OpenImages {
-                for object in &mut self.scenes[index].objects {
-                    object.bbox = object.bbox.scaled(size[0] as f32, size[1] as f32);
-                }
-            }
-            self.scenes[index].size = Some(size);
-        }
-        self.fit(sizes.into_iter().map(|(index, _)| index), progress);
-    }
-
-    /// Decodes every photo, and records those that are damaged or not of the stated size.
-    pub fn check_photos(&mut self, photos: &[Option<PathBuf>], progress: &dyn Progress) {
-        let check = |index: usize, path: &Path| {
-            let decode =
-                |bytes: Vec<u8>| photo::decode(&bytes, self.exif).map_err(|error| error.within(path.display()));
-            let found =
-                fs::read(path).at(path).and_then(decode).map_err(|error| (ProblemKind::UnreadablePhoto, error))?;
-            let found = found.dimensions().into();
-            photo::check_size(self.scenes[index].size.unwrap_or(found), found)
-                .map_err(|error| (ProblemKind::WrongSize, error))
-        };
-        progress.begin("checking photos", photos.len() as u64, "photos");
-        let faults: Vec<(usize, (ProblemKind, Error))> = (0..photos.len())
-            .into_par_iter()
-            .inspect(|_| progress.advance(1))
-            .filter_map(|index| Some((index, check(index, photos[index].as_ref()?).err()?)))
-            .collect();
-        progress.end();
-        for (index, (kind, error)) in faults {
-            self.report(kind, 1, index, error.to_string());
         }
     }
 }

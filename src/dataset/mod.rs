@@ -1,22 +1,30 @@
 //! The field's annotation formats, each read into the same scenes.
 
+mod boxes;
 mod coco;
 mod cut;
+mod dangling;
 mod draft;
 mod export;
 mod format;
+mod frame;
 mod gqa;
 mod json;
 pub(crate) mod jsonl;
+mod layout;
 mod locate;
 mod names;
 mod open_images;
+mod open_images_json;
 mod photo_folder;
+mod photos;
 mod problems;
 mod psg;
+mod sgdet_annotate;
 mod source;
 mod splits;
 mod statistics;
+pub(crate) mod table;
 #[cfg(test)]
 mod tests;
 mod vg150;
@@ -26,15 +34,18 @@ mod vrd;
 use std::path::{Path, PathBuf};
 
 pub(crate) use format::Format;
+pub(crate) use json::Unused;
 pub(crate) use problems::{Problem, ProblemKind};
 pub(crate) use source::text as open_text;
+pub(crate) use splits::normalised as split_name;
 pub(crate) use statistics::{Counts, Statistics};
 
-use crate::error::{Error, Result, bail};
+use crate::error::{Result, bail};
+use crate::photo::Geometry;
 use crate::progress::Progress;
-use crate::scene::{Exif, Scene, Vocabulary};
+use crate::scene::{BoxFormat, BoxFrame, BoxUnits, Dropped, Exif, Scene, TRAIN, Vocabulary};
 use draft::{Draft, Origins};
-use format::Layout;
+use layout::Layout;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ReadOptions {
@@ -44,6 +55,12 @@ pub(crate) struct ReadOptions {
     pub images: Vec<PathBuf>,
     /// Overrides the format's or the file's own policy.
     pub exif: Option<Exif>,
+    /// These three override what the format and the boxes themselves say.
+    pub box_format: Option<BoxFormat>,
+    pub box_units: Option<BoxUnits>,
+    pub box_frame: Option<BoxFrame>,
+    /// Whether a file may have boxes and no relations at all.
+    pub boxes_suffice: bool,
     /// The vocabulary of a plain folder of photos.
     pub classes: Vec<String>,
     /// Keeps only so many classes, the most frequent.
@@ -61,40 +78,85 @@ pub(crate) struct Dataset {
     pub exif: Exif,
     /// What was repaired, left out or looks wrong.
     pub problems: Vec<Problem>,
+    pub dropped: Dropped,
+    pub unused: Unused,
+    pub box_frame: Option<BoxFrame>,
     origins: Origins,
-    /// The folders that the user named for photos.
-    image_folders: Vec<PathBuf>,
     /// The folder of the annotations.
     root: PathBuf,
-    /// Each scene's photo, once they have been looked for.
-    photos: Option<Vec<Option<PathBuf>>>,
+    photos: photos::Photos,
+    /// By scene: whether its boxes are still fractions, for want of a size.
+    fractions: Vec<bool>,
 }
 
 impl Dataset {
-    /// How many scenes still have their boxes as fractions, for want of a photo to measure.
-    fn unmeasured(&self) -> usize {
-        self.scenes.iter().filter(|scene| self.format == Format::OpenImages && scene.size.is_none()).count()
+    /// One without images or names, to [`Self::add_unlabelled`] to.
+    pub fn empty() -> Self {
+        let layout = Layout { format: Format::Photos, root: PathBuf::new(), files: Vec::new() };
+        let mut draft = Draft::new(Exif::default(), &());
+        draft.begin(&layout.root, Default::default(), None);
+        draft.finish(layout, &ReadOptions::default()).expect("nothing is wrong with no images")
+    }
+
+    /// Adds a training image without labels, size or photo, and returns its index. The name must be new.
+    pub fn add_unlabelled(&mut self, image: &str) -> usize {
+        self.origins.scenes.push((0, None));
+        self.photos.paths.push(None);
+        self.fractions.push(false);
+        self.scenes.push(Scene { image: image.into(), split: TRAIN.into(), ..Scene::default() });
+        self.scenes.len() - 1
+    }
+
+    fn report(&mut self, kind: ProblemKind, count: usize, index: usize, detail: String) {
+        self.problems.push(Problem { kind, count, place: self.origins.place(index, &self.scenes[index]), detail });
+    }
+
+    /// A line for each kind of problem, but for the first `known`.
+    pub fn warn(&self, known: usize, progress: &dyn Progress) {
+        problems::warn(&self.problems[known..], progress);
     }
 }
 
-/// Reads a file or a folder in any known format, and warns of its problems. Only Open Images needs its photos for this.
+/// Reads a file or a folder in any known format, with its boxes in pixels, and warns of its problems.
 pub(crate) fn read(path: &Path, options: &ReadOptions, progress: &dyn Progress) -> Result<Dataset> {
-    let mut dataset = read_annotations(path, options, progress)?;
-    problems::warn(&dataset.problems, progress);
-    if dataset.unmeasured() > 0 {
-        let needed = |error: Error| error.within("Open Images gives no sizes, so it needs its photos");
-        dataset.find_photos(progress).map_err(needed)?;
-    }
+    let dataset = survey(path, options, &|_| None, progress)?;
+    dataset.warn(0, progress);
+    dataset.check_sized()?;
     Ok(dataset)
 }
 
-/// [`read`] for a caller that lists the problems itself. It opens no photo, so Open Images' boxes stay fractions.
-pub(crate) fn read_annotations(path: &Path, options: &ReadOptions, progress: &dyn Progress) -> Result<Dataset> {
+/// [`read`] for a caller that lists the problems itself, and can do with boxes that are fractions. Every command reads
+/// boxes alike, so this looks for the photos even where they are not needed. `size_of` stands in for an image's photo.
+pub(crate) fn survey(
+    path: &Path,
+    options: &ReadOptions,
+    size_of: &dyn Fn(&str) -> Option<[u32; 2]>,
+    progress: &dyn Progress,
+) -> Result<Dataset> {
+    let mut dataset = read_located(path, options, progress)?;
+    dataset.unused.note(&path.display().to_string(), progress);
+    let measured = dataset.measure(progress).into_iter().zip(&dataset.scenes);
+    let photos = Vec::from_iter(measured.map(|(photo, scene)| photo.or(size_of(&scene.image).map(Geometry::of_size))));
+    let sizes = Vec::from_iter(photos.iter().map(|photo| photo.map(|photo| photo.size(dataset.exif))));
+    dataset.read_boxes(options, &sizes, progress)?;
+    dataset.settle_frames(&photos);
+    dataset.fit_all(progress);
+    Ok(dataset)
+}
+
+/// Each image's name and photo, for those whose photo is found.
+pub(crate) fn find_photos(path: &Path, options: &ReadOptions) -> Result<Vec<(String, PathBuf)>> {
+    let Dataset { scenes, photos, .. } = read_located(path, options, &())?;
+    Ok(scenes.into_iter().zip(photos.paths).filter_map(|(scene, photo)| Some((scene.image, photo?))).collect())
+}
+
+fn read_located(path: &Path, options: &ReadOptions, progress: &dyn Progress) -> Result<Dataset> {
     let layout = Layout::find(path, options, progress)?;
     if let Some(folder) = options.images.iter().find(|folder| !folder.is_dir()) {
         bail!("--images {}: there is no such folder", folder.display());
     }
     let mut draft = Draft::new(layout.format.exif(), progress);
+    draft.boxes_suffice = options.boxes_suffice;
     match layout.format {
         Format::Jsonl => jsonl::read(&layout, &mut draft),
         Format::Vrd => vrd::read(&layout, &mut draft),
@@ -102,21 +164,35 @@ pub(crate) fn read_annotations(path: &Path, options: &ReadOptions, progress: &dy
         Format::Coco => coco::read(&layout, &mut draft),
         Format::Reltr => coco::read_reltr(&layout, &mut draft),
         Format::OpenImages => open_images::read(&layout, &mut draft),
+        Format::OpenImagesJson => open_images_json::read(&layout, &mut draft),
         Format::Psg => psg::read(&layout, &mut draft),
         Format::Gqa => gqa::read(&layout, &mut draft),
         Format::VisualGenome => visual_genome::read(&layout, &mut draft),
+        Format::SgdetAnnotate => sgdet_annotate::read(&layout, &mut draft),
         Format::Photos => photo_folder::read(&layout, &options.classes, &mut draft),
     }?;
     if draft.scenes.is_empty() {
         bail!("{}: there are no images in it", path.display());
     }
-    draft.finish(layout, options)
+    let mut dataset = draft.finish(layout, options)?;
+    dataset.locate(&options.images);
+    Ok(dataset)
 }
 
-/// Reads predictions in JSON Lines. Every relation has a finite score; boxes and splits are as the file gives them.
-pub(crate) fn read_predictions(path: &Path) -> Result<(Vocabulary, Vec<Scene>)> {
+/// Another program's scene graphs. Every relation has a finite score; boxes and splits are as the file gives them.
+pub(crate) struct Predictions {
+    pub vocabulary: Vocabulary,
+    pub scenes: Vec<Scene>,
+    pub dropped: Dropped,
+}
+
+/// Reads predictions in JSON Lines.
+pub(crate) fn read_predictions(path: &Path, progress: &dyn Progress) -> Result<Predictions> {
     let mut draft = Draft::new(Exif::default(), &());
     jsonl::read_predictions(path, &mut draft)?;
+    draft.check_numbering()?;
     draft.make_names_unique()?;
-    Ok((draft.vocabulary, draft.scenes))
+    draft.unused.note(&path.display().to_string(), progress);
+    problems::warn(&draft.problems, progress);
+    Ok(Predictions { vocabulary: draft.vocabulary, scenes: draft.scenes, dropped: draft.dropped })
 }

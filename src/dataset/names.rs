@@ -1,6 +1,6 @@
 //! From a file's names or ids to indices into a vocabulary.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt::Display;
 use std::hash::Hash;
 
@@ -32,6 +32,19 @@ pub(super) fn is_usable(name: &str) -> bool {
 pub(super) fn likeness(name: &str) -> String {
     let is_filler = |c: char| c.is_whitespace() || c.is_control() || c.is_ascii_punctuation();
     ComposingNormalizer::new_nfkc().normalize(name).to_lowercase().replace(is_filler, "")
+}
+
+/// A prompt for a class of COCO's panoptic set, which PSG takes over: `wall` for `wall-other-merged`, and `brick wall`
+/// for `wall-brick`.
+pub(super) fn panoptic_prompt(class: &str) -> Option<String> {
+    let bare = ["-merged", "-other", "-stuff"].iter().fold(class, |name, end| name.strip_suffix(end).unwrap_or(name));
+    match bare.split_once('-') {
+        Some((thing @ ("wall" | "floor"), stuff @ ("brick" | "stone" | "tile" | "wood"))) => {
+            Some(format!("{stuff} {thing}"))
+        }
+        Some(("window", "blind")) => Some("window blind".into()),
+        _ => (bare != class && !bare.is_empty()).then(|| bare.to_owned()),
+    }
 }
 
 /// Names, numbered as they are first met.
@@ -122,7 +135,24 @@ impl<K: Clone + Eq + Hash + Display> Table<K> {
     }
 }
 
+impl<K: Display> Table<K> {
+    /// If `id` lies just past one end of the table's ids, the entry at the other end. A file that numbers its entries
+    /// from another start than the table does would never use that one.
+    pub fn opposite(&self, id: &K) -> Option<u32> {
+        let number = |id: &K| id.to_string().parse::<i64>().ok();
+        let entries = || self.indices.iter().filter_map(|(id, index)| Some((number(id)?, (*index)?)));
+        let (id, (lowest, first), (highest, last)) = (number(id)?, entries().min()?, entries().max()?);
+        let below = id >= 0 && id.checked_add(1) == Some(lowest);
+        if below { Some(last) } else { (highest.checked_add(1) == Some(id)).then_some(first) }
+    }
+}
+
 impl Table<i64> {
+    /// A table in the order of its ids.
+    pub fn sorted<'a>(noun: &'static str, entries: impl Iterator<Item = (i64, &'a str)>) -> Result<Self> {
+        Self::new(noun, BTreeSet::from_iter(entries))
+    }
+
     /// A plain list, numbered from `first`.
     pub fn counted(noun: &'static str, first: i64, names: &[String]) -> Result<Self> {
         Self::new(noun, (first..).zip(names.iter().map(String::as_str)))

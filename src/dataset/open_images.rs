@@ -3,16 +3,17 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use csv::{ReaderBuilder, StringRecord, Trim};
+use csv::StringRecord;
 use indexmap::IndexMap;
 
 use super::draft::{Draft, Instances, in_image, photo_of};
-use super::format::Layout;
+use super::layout::Layout;
 use super::names::{self, Names};
 use super::splits::Named;
-use super::{ProblemKind, source};
-use crate::error::{Context, Error, Result, bail};
-use crate::scene::{Relation, Scene};
+use super::{ProblemKind, source, table};
+use crate::error::{Error, Result, bail};
+use crate::progress::Progress;
+use crate::scene::{Cause, Relation, Scene};
 use crate::text::few;
 
 /// Larger tables in the folder are lists of images, not of names.
@@ -38,7 +39,7 @@ impl Columns {
                 (Some(_), Some(_)) => bail!("there are two columns named {name}"),
                 (None, _) => {
                     bail!("there is no column {name} among {}", few(header.iter().map(|name| format!("{name:?}")), 12);
-                    "the first line must name the columns, with commas between them")
+                    "a line must name the columns, with commas, semicolons or tabs between them")
                 }
             }
         };
@@ -55,8 +56,18 @@ impl Columns {
         })
     }
 
+    fn unused(&self) -> impl Iterator<Item = &str> {
+        let used = [&[self.image, self.predicate], &self.labels[..], self.edges.as_flattened()].concat();
+        self.header
+            .iter()
+            .enumerate()
+            .filter(move |(i, name)| !used.contains(i) && !name.is_empty())
+            .map(|(_, name)| name)
+    }
+
+    /// No fraction has thousands, so a comma in one is its decimal mark.
     fn fraction(&self, row: &StringRecord, column: usize) -> Result<f32> {
-        match row[column].parse::<f32>() {
+        match row[column].replace(',', ".").parse::<f32>() {
             Ok(fraction) if fraction.abs() <= MAX_FRACTION => Ok(fraction),
             _ => bail!(
                 "{} is {:?}, but should be a fraction of the image such as 0.25",
@@ -95,19 +106,35 @@ impl Reader {
     fn read(&mut self, file: &Path, draft: &mut Draft) -> Result<()> {
         let at = |line: u64| move |error: Error| error.within(format_args!("{}, line {line}", file.display()));
         draft.begin(file, Named::of(file), None);
-        let mut rows = rows(file, source::text(file, draft.progress)?);
-        let (line, header) = rows.next().unwrap_or(Ok((1, StringRecord::new())))?;
+        let mut rows = rows(file, draft.progress)?;
+        let is_header = |row: &StringRecord| row.iter().any(|name| name.eq_ignore_ascii_case("ImageID"));
+        let mut above = rows.by_ref().take(table::MOST_TITLE_ROWS + 1);
+        let Some(header) = above.find(|row| !row.as_ref().is_ok_and(|(_, row)| !is_header(row))) else {
+            bail!("{}: no line at its top has a column ImageID", file.display();
+                "a line must name the columns, with commas, semicolons or tabs between them");
+        };
+        let (line, header) = header?;
         let columns = Columns::new(header).map_err(at(line))?;
+        columns.unused().for_each(|name| draft.unused.add(name));
         let mut images: IndexMap<String, Image> = IndexMap::new();
         let (mut attributes, mut first_attribute) = (0, None);
         for row in rows {
-            let (line, row) = row?;
-            if row.len() != columns.header.len() || row[columns.image].is_empty() {
-                let message =
-                    format!("expected an ImageID and {} fields in all, found {}", columns.header.len(), row.len());
+            let (line, mut row) = row?;
+            // Files that were joined repeat their header.
+            if row == columns.header {
+                continue;
+            }
+            let (found, expected) = (row.len(), columns.header.len());
+            (found..expected).for_each(|_| row.push_field(""));
+            if found > expected || row[columns.image].is_empty() || row[columns.predicate].is_empty() {
+                let message = format!("expected an ImageID, a predicate and {expected} fields in all, found {found}");
                 return Err(at(line)(Error::new(message)));
             }
             let id = &row[columns.image];
+            if id.contains("E+") && id.replace(',', ".").parse::<f64>().is_ok() {
+                let error = Error::new(format!("the ImageID {id} is one that a spreadsheet has rounded as a number"));
+                return Err(at(line)(error.with_help("import that column as text, and save the file again")));
+            }
             let image = images.entry(id.to_owned()).or_insert_with(|| Image { first_line: line, ..Image::default() });
             if row[columns.predicate].eq_ignore_ascii_case("is") {
                 attributes += 1;
@@ -119,6 +146,7 @@ impl Reader {
         }
         if let Some((line, [class, attribute])) = first_attribute {
             draft.report(ProblemKind::Attribute, attributes, Some(line), format!("{class} is {attribute}"));
+            draft.dropped.add(Cause::Attribute, 0, attributes);
         }
         for (id, Image { first_line, instances, relations }) in images {
             let scene = Scene { image: photo_of(&id), objects: instances.objects, relations, ..Scene::default() };
@@ -150,13 +178,17 @@ impl Reader {
 }
 
 /// The rows that are not blank, after their line numbers.
-fn rows(file: &Path, text: source::Text<'_>) -> impl Iterator<Item = Result<(u64, StringRecord)>> {
-    // Ending rows at the line feed alone keeps line numbers right under CRLF; the trim takes the carriage return.
-    let mut builder = ReaderBuilder::new();
-    builder.has_headers(false).flexible(true).trim(Trim::All).terminator(csv::Terminator::Any(b'\n'));
-    let rows = builder.from_reader(text).into_records();
-    rows.filter(|row| !row.as_ref().is_ok_and(|row| row.as_slice().is_empty()))
-        .map(move |row| row.map(|row| (row.position().map_or(0, csv::Position::line), row)).at(file))
+fn rows<'a>(
+    file: &'a Path,
+    progress: &'a dyn Progress,
+) -> Result<impl Iterator<Item = Result<(u64, StringRecord)>> + 'a> {
+    Ok(table::rows(file, progress)?.map(move |row| {
+        let table::Row { line, fields } = row?;
+        match StringRecord::from_byte_record(fields) {
+            Ok(fields) => Ok((line, fields)),
+            Err(_) => bail!("{}, line {line}: the text is not UTF-8", file.display(); "save the file as UTF-8"),
+        }
+    }))
 }
 
 /// The names in the folder's two-column tables, whose file names change from release to release.
@@ -164,15 +196,18 @@ fn descriptions(folder: &Path) -> Result<HashMap<String, String>> {
     let mut descriptions = HashMap::new();
     for file in source::entries(folder)? {
         let is_small = file.metadata().is_ok_and(|data| data.is_file() && data.len() <= MAX_NAME_TABLE_BYTES);
-        if !is_small || source::extension(&file) != "csv" {
+        if !is_small || !["csv", "tsv"].contains(&&*source::extension(&file)) {
             continue;
         }
-        for row in rows(&file, source::text(&file, &())?) {
+        for row in rows(&file, &())? {
             let (_, row) = row?;
-            if row.len() != 2 {
+            if row.len() > 2 {
                 break;
             }
-            descriptions.entry(row[0].to_owned()).or_insert_with(|| row[1].to_owned());
+            // A row of one field is a title.
+            if let Some(name) = row.get(1) {
+                descriptions.entry(row[0].to_owned()).or_insert_with(|| name.to_owned());
+            }
         }
     }
     Ok(descriptions)

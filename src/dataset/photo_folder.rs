@@ -3,7 +3,7 @@
 use std::slice;
 
 use super::draft::Draft;
-use super::format::Layout;
+use super::layout::Layout;
 use super::names::Names;
 use super::splits::Named;
 use crate::error::{Result, bail};

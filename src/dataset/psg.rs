@@ -5,13 +5,13 @@ use std::collections::{HashMap, HashSet};
 use serde::Deserialize;
 
 use super::ProblemKind;
-use super::draft::{Draft, in_image, numbered, relation};
-use super::format::Layout;
-use super::json::{self, Id, Whole};
+use super::draft::{Draft, in_image, numbered};
+use super::json::{self, Id, Number, Whole};
+use super::layout::Layout;
 use super::names::Table;
 use super::splits::Named;
 use crate::error::Result;
-use crate::scene::{BBox, Object, Scene, TEST, TRAIN};
+use crate::scene::{Cause, Object, Scene, TEST, TRAIN};
 
 #[derive(Deserialize)]
 struct PsgFile {
@@ -34,14 +34,15 @@ struct Image {
 
 #[derive(Deserialize)]
 struct Annotation {
-    bbox: BBox,
+    bbox: [Number; 4],
     category_id: Whole,
 }
 
 pub(super) fn read(layout: &Layout, draft: &mut Draft) -> Result<()> {
     let path = layout.only_file()?;
     draft.begin(path, Named::default(), None);
-    add(json::read(path, draft.progress)?, draft).map_err(|error| error.within(path.display()))
+    add(json::read_noting(path, draft.progress, &mut draft.unused)?, draft)
+        .map_err(|error| error.within(path.display()))
 }
 
 fn add(file: PsgFile, draft: &mut Draft) -> Result<()> {
@@ -61,22 +62,25 @@ fn add(file: PsgFile, draft: &mut Draft) -> Result<()> {
         if entries[&image.file_name] != index {
             let detail = format!("image_id {} shows {} again", image.image_id, image.file_name);
             draft.report(ProblemKind::RepeatedPhoto, 1, None, detail);
+            draft.dropped.add(Cause::RepeatedPhoto, image.annotations.len(), image.relations.len());
             continue;
         }
-        let scene = scene(image, &classes, &predicates).map_err(in_image(&image.file_name))?;
-        draft.add(Scene { split: if is_test(image) { TEST } else { TRAIN }.to_owned(), ..scene }, None)?;
+        let scene = scene(image, &classes).map_err(in_image(&image.file_name))?;
+        let relations = draft.relations(&image.relations, &predicates, &image.file_name);
+        draft.add(Scene { split: if is_test(image) { TEST } else { TRAIN }.to_owned(), relations, ..scene }, None)?;
     }
     draft.name(classes.names, predicates.names);
     Ok(())
 }
 
-fn scene(image: &Image, classes: &Table<i64>, predicates: &Table<i64>) -> Result<Scene> {
+fn scene(image: &Image, classes: &Table<i64>) -> Result<Scene> {
     let objects = numbered("object", &image.annotations, |annotation| {
-        Ok(Object { label: classes.index(&annotation.category_id.0)?, bbox: annotation.bbox, score: None })
-    })?;
-    let relations = numbered("relation", &image.relations, |&[subject, object, predicate]| {
-        relation(subject, predicates.index(&predicate.0)?, object, objects.len())
+        Ok(Object {
+            label: classes.index(&annotation.category_id.0)?,
+            bbox: json::four(annotation.bbox).into(),
+            score: None,
+        })
     })?;
     let size = json::size(image.width, image.height)?;
-    Ok(Scene { image: image.file_name.clone(), size, objects, relations, ..Scene::default() })
+    Ok(Scene { image: image.file_name.clone(), size, objects, ..Scene::default() })
 }

@@ -17,7 +17,7 @@ fn standard(word: &str) -> Option<&'static str> {
 }
 
 /// `Validation` as `val`. A name of the user's own stays as it is.
-pub(super) fn normalised(split: &str) -> String {
+pub(crate) fn normalised(split: &str) -> String {
     standard(split.trim()).unwrap_or(split.trim()).to_owned()
 }
 

@@ -8,16 +8,16 @@ use std::path::{Path, PathBuf};
 use hdf5_pure::{DType, File};
 use serde::Deserialize;
 
-use super::draft::{Draft, in_image, photo_of};
-use super::format::Layout;
-use super::json;
+use super::draft::{Draft, in_image};
+use super::json::{self, Unused};
+use super::layout::Layout;
 use super::names::Table;
 use super::source;
 use super::splits::Named;
 use super::visual_genome::ImageData;
 use crate::error::{Context, Error, Result, bail};
 use crate::progress::Progress;
-use crate::scene::{BBox, Object, Relation, Scene, TEST, TRAIN, VAL};
+use crate::scene::{BBox, Cause, Object, Relation, Scene, TEST, TRAIN, VAL};
 use crate::text::{count, grouped};
 
 const STOCK_ROWS: usize = 108_073;
@@ -34,9 +34,25 @@ struct Dictionary {
     idx_to_predicate: HashMap<i64, String>,
 }
 
+/// SGG-Benchmark's files divide their images once for detection, and once more under this name for relations.
+const RELATION_SPLIT: &str = "split_rel";
+
+/// The arrays that are read, but for the split.
+const USED: [&str; 8] = [
+    "labels",
+    "predicates",
+    "boxes_1024",
+    "relationships",
+    "img_to_first_box",
+    "img_to_last_box",
+    "img_to_first_rel",
+    "img_to_last_rel",
+];
+
 /// The HDF5 file's arrays, row after row.
 struct Arrays {
     split: Vec<i64>,
+    is_split_for_relations: bool,
     box_rows: Vec<Range<usize>>,
     relation_rows: Vec<Range<usize>>,
     boxes: Vec<f64>,
@@ -47,8 +63,12 @@ struct Arrays {
 }
 
 impl Arrays {
-    fn new(file: &File) -> Result<Self> {
-        let split = integers(file, "split", None, 1)?;
+    fn new(file: &File, unused: &mut Unused) -> Result<Self> {
+        let names = file.root().datasets().context("the list of arrays")?;
+        let is_split_for_relations = names.iter().any(|name| name == RELATION_SPLIT);
+        let split = if is_split_for_relations { RELATION_SPLIT } else { "split" };
+        names.iter().filter(|name| *name != split && !USED.contains(&name.as_str())).for_each(|name| unused.add(name));
+        let split = integers(file, split, None, 1)?;
         let (labels, predicates) = (integers(file, "labels", None, 1)?, integers(file, "predicates", None, 1)?);
         let box_type = file.dataset("boxes_1024").and_then(|array| array.dtype()).context("array `boxes_1024`")?;
         use DType::{I8, I16, I32, I64, U8, U16, U32, U64};
@@ -59,6 +79,7 @@ impl Arrays {
             integer_boxes: matches!(box_type, I8 | I16 | I32 | I64 | U8 | U16 | U32 | U64),
             relationships: integers(file, "relationships", Some(predicates.len()), 2)?,
             split,
+            is_split_for_relations,
             labels,
             predicates,
         })
@@ -66,6 +87,7 @@ impl Arrays {
 
     fn bbox(&self, row: usize, size: [u32; 2]) -> BBox {
         let [x, y, width, height] = [0, 1, 2, 3].map(|column| self.boxes[4 * row + column]);
+        let [width, height] = [width.abs(), height.abs()];
         // The field's loaders subtract in place, so in an integer array the corner loses its half pixel.
         let [x1, y1] =
             [x - width / 2.0, y - height / 2.0].map(|edge| if self.integer_boxes { edge.trunc() } else { edge });
@@ -73,35 +95,29 @@ impl Arrays {
         [x1 * scale, y1 * scale, (x1 + width) * scale + 1.0, (y1 + height) * scale + 1.0].map(|edge| edge as f32).into()
     }
 
-    fn scene(&self, row: usize, size: [u32; 2], classes: &Table<i64>, predicates: &Table<i64>) -> Result<Scene> {
-        let boxes = &self.box_rows[row];
+    fn objects(&self, row: usize, size: [u32; 2], classes: &Table<i64>) -> Result<Vec<Object>> {
         let object = |row: usize| {
             let label =
                 classes.index(&self.labels[row]).map_err(|error| error.within(format_args!("box row {row}")))?;
             Ok(Object { label, bbox: self.bbox(row, size), score: None })
         };
-        let end = |box_row: i64| match usize::try_from(box_row) {
-            Ok(box_row) if boxes.contains(&box_row) => Ok((box_row - boxes.start) as u32),
-            _ => bail!("box row {box_row} is not among the image's {} from row {}", boxes.len(), boxes.start),
+        self.box_rows[row].clone().map(object).collect()
+    }
+
+    fn relations(&self, row: usize, predicates: &Table<i64>, image: &str, draft: &mut Draft) -> Vec<Relation> {
+        let boxes = &self.box_rows[row];
+        let relation = |row: usize| {
+            let ends = [0, 1].map(|end| self.relationships[2 * row + end]);
+            if let Some(end) = ends.iter().find(|&&end| !usize::try_from(end).is_ok_and(|end| boxes.contains(&end))) {
+                let why = format!("box row {end} is not among the image's {} from row {}", boxes.len(), boxes.start);
+                draft.drop_relation(image, None, format_args!("relation {row}: {why}"));
+                return None;
+            }
+            let [subject, object] = ends.map(|end| (end as usize - boxes.start) as u32);
+            let predicate = draft.predicate(predicates, &self.predicates[row], image, row)?;
+            Some(Relation { subject, predicate, object, score: None })
         };
-        let relation = |row: usize| -> Result<Relation> {
-            let (subject, object) = (end(self.relationships[2 * row])?, end(self.relationships[2 * row + 1])?);
-            Ok(Relation { subject, predicate: predicates.index(&self.predicates[row])?, object, score: None })
-        };
-        let in_row = |row| relation(row).map_err(|error| error.within(format_args!("relation row {row}")));
-        let split = match self.split[row] {
-            0 => TRAIN,
-            1 => VAL,
-            2 => TEST,
-            other => bail!("its split is {other}, but should be 0 (train), 1 (val) or 2 (test)"),
-        };
-        Ok(Scene {
-            image: String::new(),
-            split: split.to_owned(),
-            size: Some(size),
-            objects: boxes.clone().map(object).collect::<Result<_>>()?,
-            relations: self.relation_rows[row].clone().map(in_row).collect::<Result<_>>()?,
-        })
+        self.relation_rows[row].clone().filter_map(relation).collect()
     }
 }
 
@@ -176,25 +192,31 @@ fn dictionary_of(file: &Path) -> Result<PathBuf> {
     own.map_or_else(|| source::needed_beside(file, "VG-SGG-dicts.json", "the class and predicate names"), Ok)
 }
 
+pub(super) fn has_boxes(file: &Path) -> bool {
+    open(file, &()).is_ok_and(|file| file.dataset("boxes_1024").is_ok())
+}
+
+pub(super) fn has_dictionary(file: &Path) -> bool {
+    dictionary_of(file).is_ok()
+}
+
 fn table(noun: &'static str, names: &HashMap<i64, String>) -> Result<Table<i64>> {
-    let mut entries: Vec<(i64, &str)> = names.iter().map(|(&id, name)| (id, name.as_str())).collect();
-    entries.sort_unstable();
-    Table::new(noun, entries)
+    Table::sorted(noun, names.iter().map(|(&id, name)| (id, name.as_str())))
 }
 
 pub(super) fn read(layout: &Layout, draft: &mut Draft) -> Result<()> {
     let path = layout.only_file()?;
     let in_file = |error: Error| error.within(path.display());
-    let arrays = Arrays::new(&open(path, draft.progress)?).map_err(in_file)?;
-
     let dictionary_path = dictionary_of(path)?;
+    let arrays = Arrays::new(&open(path, draft.progress)?, &mut draft.unused).map_err(in_file)?;
+
     let in_dictionary = |error: Error| error.within(dictionary_path.display());
-    let dictionary: Dictionary = json::read(&dictionary_path, &())?;
+    let dictionary: Dictionary = json::read(&dictionary_path)?;
     let classes = table("class", &dictionary.idx_to_label).map_err(in_dictionary)?;
     let predicates = table("predicate", &dictionary.idx_to_predicate).map_err(in_dictionary)?;
 
     let images_path = source::needed_beside(path, "image_data.json", "the images' ids and sizes")?;
-    let mut images: Vec<ImageData> = json::read(&images_path, &())?;
+    let mut images: Vec<ImageData> = json::read_noting(&images_path, &(), &mut draft.unused)?;
     let is_stock = arrays.split.len() == STOCK_ROWS;
     if is_stock && images.len() > STOCK_ROWS {
         images.retain(|image| !STOCK_ABSENT_IDS.contains(&&*image.image_id.0));
@@ -205,19 +227,28 @@ pub(super) fn read(layout: &Layout, draft: &mut Draft) -> Result<()> {
     }
 
     draft.begin(path, Named::default(), None);
-    let mut val_wanted = if is_stock { STOCK_VAL_IMAGES } else { 0 };
+    let mut val_wanted = if is_stock && !arrays.split.contains(&1) { STOCK_VAL_IMAGES } else { 0 };
     for (row, image) in images.iter().enumerate() {
-        if is_stock && arrays.relation_rows[row].is_empty() {
-            continue;
-        }
+        let (name, boxes, relations) = (image.photo(), arrays.box_rows[row].len(), arrays.relation_rows[row].len());
+        let split = match arrays.split[row] {
+            _ if is_stock && relations == 0 => Err(Cause::NoRelations),
+            0 if val_wanted > 0 => Ok(VAL),
+            0 => Ok(TRAIN),
+            1 => Ok(VAL),
+            2 => Ok(TEST),
+            _ if arrays.is_split_for_relations => Err(Cause::NoSplit),
+            other => bail!(
+                "{}: image {name}: its split is {other}, but should be 0 (train), 1 (val) or 2 (test)",
+                path.display()
+            ),
+        };
+        let Ok(split) = split.inspect_err(|&cause| draft.dropped.add(cause, boxes, relations)) else { continue };
+        val_wanted = val_wanted.saturating_sub(usize::from(split == VAL));
         let size = image.size().map_err(|error| error.within(images_path.display()))?;
-        let name = photo_of(&image.image_id.0);
-        let mut scene = arrays.scene(row, size, &classes, &predicates).map_err(in_image(&name)).map_err(in_file)?;
-        if scene.split == TRAIN && val_wanted > 0 {
-            VAL.clone_into(&mut scene.split);
-            val_wanted -= 1;
-        }
-        draft.add(Scene { image: name, ..scene }, None).map_err(in_file)?;
+        let objects = arrays.objects(row, size, &classes).map_err(in_image(&name)).map_err(in_file)?;
+        let relations = arrays.relations(row, &predicates, &name, draft);
+        let scene = Scene { image: name, split: split.to_owned(), size: Some(size), objects, relations };
+        draft.add(scene, None).map_err(in_file)?;
     }
     if is_stock {
         let left_out = count(STOCK_ROWS - draft.scenes.len(), "image");

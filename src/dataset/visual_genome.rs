@@ -5,13 +5,13 @@ use std::collections::HashMap;
 use serde::Deserialize;
 
 use super::draft::{Draft, Instances, from_corner, in_image, photo_of};
-use super::format::Layout;
-use super::json::{self, Id, Whole};
+use super::json::{self, Id, Number, Whole};
+use super::layout::Layout;
 use super::names::{self, Names};
 use super::splits::Named;
 use super::{ProblemKind, source};
 use crate::error::{Result, bail};
-use crate::scene::{Relation, Scene};
+use crate::scene::{Cause, Relation, Scene};
 
 /// An entry of `image_data.json`, which VG150 shares.
 #[derive(Deserialize)]
@@ -20,9 +20,15 @@ pub(super) struct ImageData {
     pub image_id: Id,
     width: Whole,
     height: Whole,
+    #[serde(alias = "filename", alias = "image_name")]
+    file_name: Option<String>,
 }
 
 impl ImageData {
+    pub fn photo(&self) -> String {
+        self.file_name.clone().unwrap_or_else(|| photo_of(&self.image_id.0))
+    }
+
     pub fn size(&self) -> Result<[u32; 2]> {
         json::stated_size(self.width, self.height).map_err(in_image(&self.image_id.0))
     }
@@ -45,10 +51,10 @@ struct Triplet {
 struct Entity {
     name: Option<String>,
     names: Option<Vec<String>>,
-    x: f64,
-    y: f64,
-    w: f64,
-    h: f64,
+    x: Number,
+    y: Number,
+    w: Number,
+    h: Number,
 }
 
 impl Entity {
@@ -67,17 +73,17 @@ fn tidied(text: &str) -> String {
 }
 
 pub(super) fn read(layout: &Layout, draft: &mut Draft) -> Result<()> {
-    let mut sizes = HashMap::new();
+    let mut photos = HashMap::new();
     if let Some(path) = source::beside(&layout.files[0], "image_data.json") {
-        json::each_item(&path, &(), |image: ImageData| {
-            sizes.insert(image.image_id.clone(), image.size()?);
+        draft.unused = json::each_item(&path, &(), |image: ImageData| {
+            photos.insert(image.image_id.clone(), (image.photo(), Some(image.size()?)));
             Ok(())
         })?;
     }
     let (mut classes, mut predicates) = (Names::default(), Names::default());
     for file in &layout.files {
         draft.begin(file, Named::of(file), None);
-        json::each_item(file, draft.progress, |Image { image_id, relationships }| {
+        let unused = json::each_item(file, draft.progress, |Image { image_id, relationships }| {
             let (mut instances, mut relations) = (Instances::default(), Vec::with_capacity(relationships.len()));
             for (number, Triplet { predicate, subject, object }) in relationships.iter().enumerate() {
                 let place = || format!("image {image_id}: relation {number}");
@@ -85,6 +91,7 @@ pub(super) fn read(layout: &Layout, draft: &mut Draft) -> Result<()> {
                 let words = [name(subject)?, tidied(predicate), name(object)?];
                 if !words.iter().all(|word| names::is_usable(word)) {
                     draft.report(ProblemKind::Unnamed, 1, None, format!("{}: {words:?}", place()));
+                    draft.dropped.add(Cause::Unnamed, 0, 1);
                     continue;
                 }
                 let mut index = |entity: &Entity, name: &str| -> Result<u32> {
@@ -93,9 +100,10 @@ pub(super) fn read(layout: &Layout, draft: &mut Draft) -> Result<()> {
                 let (subject, object) = (index(subject, &words[0])?, index(object, &words[2])?);
                 relations.push(Relation { subject, predicate: predicates.index(&words[1])?, object, score: None });
             }
-            let (image, size) = (photo_of(&image_id.0), sizes.get(&image_id).copied());
+            let (image, size) = photos.get(&image_id).cloned().unwrap_or_else(|| (photo_of(&image_id.0), None));
             draft.add(Scene { image, size, objects: instances.objects, relations, ..Scene::default() }, None)
         })?;
+        draft.unused.add_all(&unused);
     }
     draft.vocabulary = names::sorted_vocabulary(classes, predicates, &mut draft.scenes);
     Ok(())

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::draft::{Draft, Instances, in_image, numbered};
-use super::format::Layout;
-use super::json::{self, Whole};
+use super::json::{self, Number, Whole};
+use super::layout::Layout;
 use super::names::Table;
 use super::source;
 use super::splits::Named;
 use crate::error::Result;
 use crate::progress::Progress;
-use crate::scene::{BBox, Relation, Scene, TEST, VAL};
+use crate::scene::{BoxFormat, Scene, TEST, VAL};
 
 /// How annotation files' names begin: VRD's own, then RelDN's.
 const FAMILIES: [&str; 4] = ["annotations_", "new_annotations_", "rel_annotations_", "rel_only_annotations_"];
@@ -30,7 +30,7 @@ struct Triplet {
 #[serde(expecting = "an object with a category and a bbox")]
 struct Entity {
     category: Whole,
-    bbox: [f32; 4],
+    bbox: [Number; 4],
 }
 
 #[derive(Deserialize)]
@@ -64,7 +64,7 @@ pub(super) fn keep_one_family(files: &mut Vec<PathBuf>, progress: &dyn Progress)
 pub(super) fn read(layout: &Layout, draft: &mut Draft) -> Result<()> {
     let table = |noun, name| {
         let path = source::needed_beside(&layout.files[0], name, &format!("the {noun} names"))?;
-        Table::counted(noun, 0, &json::read::<Vec<String>>(&path, &())?).map_err(|error| error.within(path.display()))
+        Table::counted(noun, 0, &json::read::<Vec<String>>(&path)?).map_err(|error| error.within(path.display()))
     };
     let (classes, predicates) = (table("class", "objects.json")?, table("predicate", "predicates.json")?);
 
@@ -80,20 +80,21 @@ pub(super) fn read(layout: &Layout, draft: &mut Draft) -> Result<()> {
         let sizes = Sizes::beside(file, &named.word)?;
         let photo_folder = format!("{}{}_images", if reldn.is_some() { "" } else { "sg_" }, named.word);
         draft.begin(file, named, Some(photo_folder));
-        json::each_member(file, draft.progress, |image, triplets: Vec<Triplet>| {
+        let unused = json::each_member(file, draft.progress, |image, triplets: Vec<Triplet>| {
             let mut instances = Instances::default();
             let mut index = |entity: &Entity| -> Result<u32> {
-                let [y1, y2, x1, x2] = entity.bbox;
-                Ok(instances.index(classes.index(&entity.category.0)?, BBox::new(x1, y1, x2 + 1.0, y2 + 1.0)))
+                Ok(instances.index(classes.index(&entity.category.0)?, BoxFormat::Yyxx.read(json::four(entity.bbox))))
             };
-            let relations = numbered("relation", &triplets, |triplet| {
-                let (subject, object) = (index(&triplet.subject)?, index(&triplet.object)?);
-                Ok(Relation { subject, predicate: predicates.index(&triplet.predicate.0)?, object, score: None })
-            })
-            .map_err(in_image(&image))?;
+            let rows = numbered("relation", &triplets, |triplet| {
+                let [subject, object] =
+                    [index(&triplet.subject)?, index(&triplet.object)?].map(|end| Whole(end.into()));
+                Ok([subject, object, triplet.predicate])
+            });
+            let relations = draft.relations(&rows.map_err(in_image(&image))?, &predicates, &image);
             let size = sizes.of(&image).map_err(in_image(&image))?;
             draft.add(Scene { image, size, objects: instances.objects, relations, ..Scene::default() }, None)
         })?;
+        draft.unused.add_all(&unused);
     }
     draft.name(classes.names, predicates.names);
     Ok(())
@@ -110,9 +111,9 @@ impl Sizes {
     fn beside(file: &Path, split: &str) -> Result<Self> {
         let by_name: HashMap<String, Size> =
             if let Some(path) = source::beside(file, &format!("{split}_image_metadata.json")) {
-                json::read(&path, &())?
+                json::read(&path)?
             } else if let Some(path) = source::beside(file, &format!("detections_{split}.json")) {
-                let images = json::read::<Detections>(&path, &())?.images;
+                let images = json::read::<Detections>(&path)?.images;
                 images.into_iter().map(|size| (size.file_name.clone(), size)).collect()
             } else {
                 HashMap::new()

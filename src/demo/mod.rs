@@ -58,8 +58,8 @@ mod tests {
     #[test]
     fn a_light_is_red_exactly_where_it_stops_cars() {
         let dir = tempfile::tempdir().unwrap();
-        let mut sample = dataset::read(&write_sample(dir.path(), 6, 7).unwrap(), &ReadOptions::default(), &()).unwrap();
-        let photos = sample.find_photos(&()).unwrap();
+        let sample = dataset::read(&write_sample(dir.path(), 6, 7).unwrap(), &ReadOptions::default(), &()).unwrap();
+        let photos = sample.photos().to_vec();
         assert_eq!(sample.problems, []);
         let mut seen = Vec::new();
         for (scene, path) in sample.scenes.iter().zip(photos) {

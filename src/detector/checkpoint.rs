@@ -1,16 +1,18 @@
 //! A detector on disk: what it is and what it will give, known before any tensor is read.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tch::Tensor;
 
 use super::detr::Detr;
-use super::files::{Files, read_json};
+use super::files::{Files, WEIGHTS, read_json};
 use super::linear::Target;
 use super::owlvit::OwlVit;
 use super::pool::{GRID_SIDE, Pooling};
+use super::preprocess::holds_image_processor;
 use super::propose::{Proposer, Selection};
 use super::weights::Weights;
 use super::{Detector, Network, Preprocess};
@@ -32,6 +34,8 @@ pub(crate) struct Options {
     pub detections: Option<usize>,
     /// Whether OWL-ViT's encoder multiplies in 8 bits on the CPU.
     pub int8: bool,
+    /// The preprocessing that a cache or a run records, where there is one to go on with.
+    pub made_with: Option<String>,
 }
 
 impl Options {
@@ -42,6 +46,7 @@ impl Options {
             size: number("size").and_then(|size| size.try_into().ok()),
             detections: number("detections").map(|count| count as usize),
             int8: origin.settings.get("int8") == Some(&Value::Bool(true)),
+            made_with: origin.settings.get("preprocessing").and_then(Value::as_str).map(str::to_owned),
         }
     }
 }
@@ -64,7 +69,7 @@ pub(super) trait Architecture: Send + Sync {
 
     fn class_layer(&self, weights: &Weights, vocabulary: &Vocabulary, device: tch::Device) -> Result<ClassLayer>;
 
-    fn network(&self, weights: &Weights, target: Target) -> Result<Box<dyn Network>>;
+    fn network(&self, weights: &Weights, preprocess: &Preprocess, target: Target) -> Result<Box<dyn Network>>;
 }
 
 pub(crate) struct Checkpoint {
@@ -94,12 +99,8 @@ impl Checkpoint {
             other => bail!("the detector {name} has model_type {other:?}, expected \"owlvit\" or \"detr\"";
                 "`relcache import` builds a cache from any other detector's features"),
         };
-        let mut preprocess = match files.find(&["preprocessor_config.json", "processor_config.json"])? {
-            Some(path) => architecture.preprocess().updated(&path)?,
-            None => architecture.preprocess(),
-        };
-        preprocess.fit = preprocess.fit.resized(options.size)?;
-        let weights = Weights::open(&files.require(&["model.safetensors"])?)?;
+        let preprocess = preprocess(&files, architecture.preprocess(), options, progress)?;
+        let weights = Weights::open(&files.require(&[WEIGHTS])?)?;
         let selection = architecture.selection(detections);
 
         // These are a cache's fingerprint: rewording one would orphan every cache and run.
@@ -153,7 +154,7 @@ impl Checkpoint {
         let _no_gradients = tch::no_grad_guard();
         guard(|| {
             Ok(Detector {
-                network: self.architecture.network(&self.weights, target)?,
+                network: self.architecture.network(&self.weights, &self.preprocess, target)?,
                 proposer: class_layer.map(|layer| Proposer::new(layer, self.selection, target.device)),
                 pooling: self.architecture.pooling(),
                 preprocess: self.preprocess(),
@@ -161,6 +162,28 @@ impl Checkpoint {
             })
         })
     }
+}
+
+/// The checkpoint's image processor, from the file that transformers would take. Caches of the first release were made
+/// with the other file where there were both, and without padding, and they go on as they began.
+fn preprocess(files: &Files, default: Preprocess, options: &Options, progress: &dyn Progress) -> Result<Preprocess> {
+    let processor = files.optional("processor_config.json")?;
+    let nested =
+        processor.map(|path| holds_image_processor(&path).map(|holds| holds.then_some(path))).transpose()?.flatten();
+    let alone = "preprocessor_config.json";
+    let alone = if nested.is_some() { files.optional(alone)? } else { files.find(&[alone])? };
+    let read = |path: Option<&PathBuf>| path.map_or(Ok(default.clone()), |path| default.clone().updated(path));
+    let right = read(nested.as_ref().or(alone.as_ref()))?.resized(options.size)?;
+    let Some(made_with) = options.made_with.as_ref().filter(|&recorded| *recorded != right.to_string()) else {
+        return Ok(right);
+    };
+    let unpadded = read(alone.as_ref().or(nested.as_ref()))
+        .and_then(|read| Preprocess { canvas: None, ..read }.resized(options.size));
+    let Some(earlier) = unpadded.ok().filter(|earlier| earlier.to_string() == *made_with) else { return Ok(right) };
+    progress.warn(&format!(
+        "keeping the cache's preprocessing, {earlier}; a new cache would have the checkpoint's own, {right}"
+    ));
+    Ok(earlier)
 }
 
 /// A copy of a two-dimensional tensor on the host.

@@ -10,6 +10,7 @@ use crate::error::{Context, Error, Result, bail};
 use crate::progress::Progress;
 
 const CONFIG: &str = "config.json";
+pub(super) const WEIGHTS: &str = "model.safetensors";
 
 pub(super) struct Files<'a> {
     name: &'a str,
@@ -50,6 +51,14 @@ impl<'a> Files<'a> {
         match &self.hub {
             Some(hub) => hub.first_of(files),
             None => Ok(files.iter().map(|file| Path::new(self.name).join(file)).find(|path| path.exists())),
+        }
+    }
+
+    /// A file that a checkpoint can do without. Weights are fetched last, so once they are there nothing is asked for.
+    pub fn optional(&self, file: &str) -> Result<Option<PathBuf>> {
+        match &self.hub {
+            Some(hub) if hub.cached(WEIGHTS).is_some() => Ok(hub.cached(file)),
+            _ => self.find(&[file]),
         }
     }
 

@@ -125,7 +125,7 @@ impl<'a> Hub<'a> {
 
     /// Uses the network only when the cache holds none of `files`, and does not know that they are absent.
     pub fn first_of(&self, files: &[&str]) -> Result<Option<PathBuf>> {
-        if let Some(cached) = files.iter().map(|file| self.snapshot(file)).find(|path| path.exists()) {
+        if let Some(cached) = files.iter().find_map(|file| self.cached(file)) {
             return Ok(Some(cached));
         }
         for file in files.iter().filter(|file| !self.absence(&self.commit, file).exists()) {
@@ -134,6 +134,10 @@ impl<'a> Hub<'a> {
             }
         }
         Ok(None)
+    }
+
+    pub fn cached(&self, file: &str) -> Option<PathBuf> {
+        Some(self.snapshot(file)).filter(|path| path.exists())
     }
 
     fn absence(&self, commit: &str, file: &str) -> PathBuf {

@@ -105,6 +105,14 @@ pub(crate) struct Preprocess {
     /// Of each channel, with pixels from 0 to 1.
     pub(super) mean: [f64; 3],
     pub(super) std: [f64; 3],
+    /// The width and height that the network's input was padded to in training, on its right and below.
+    pub(super) canvas: Option<[u32; 2]>,
+}
+
+#[derive(Deserialize)]
+struct PadSize {
+    width: u32,
+    height: u32,
 }
 
 /// What transformers saves of an image processor. What it leaves out keeps the architecture's default.
@@ -119,9 +127,27 @@ struct Saved {
     image_std: Option<[f64; 3]>,
     do_normalize: Option<bool>,
     do_center_crop: Option<bool>,
+    do_pad: Option<bool>,
+    pad_size: Option<PadSize>,
+}
+
+/// Whether a processor's file has its image processor's settings. Older ones have them in a file of their own.
+pub(super) fn holds_image_processor(path: &Path) -> Result<bool> {
+    Ok(read_json::<Value>(path)?.get("image_processor").is_some_and(Value::is_object))
 }
 
 impl Preprocess {
+    /// The same at another size, or at its own.
+    pub(super) fn resized(self, size: Option<u32>) -> Result<Self> {
+        let fit = self.fit.resized(size)?;
+        let scaled = |side: u32| (u64::from(side) * u64::from(fit.size())).div_ceil(self.fit.size().into());
+        let canvas = self.canvas.map(|canvas| canvas.map(scaled));
+        if let Some([width, height]) = canvas.filter(|canvas| canvas.iter().any(|&side| side > MAX_SIDE.into())) {
+            bail!("padding to {width} by {height} pixels is outside the limits, 1 to {MAX_SIDE} a side"; "change --size");
+        }
+        Ok(Self { fit, canvas: canvas.map(|canvas| canvas.map(|side| side as u32)), ..self })
+    }
+
     /// These defaults, overridden by a saved processor.
     pub(super) fn updated(self, path: &Path) -> Result<Self> {
         let mut saved: Saved = read_json(path)?;
@@ -153,7 +179,9 @@ impl Preprocess {
         if std.iter().any(|&std| std <= 0.0) {
             bail!("{file}: image_std is {std:?}, expected positive numbers");
         }
-        Ok(Self { fit, filter, mean, std })
+        let pads = saved.do_pad != Some(false) && matches!(self.fit, Fit::Edges { .. });
+        let canvas = saved.pad_size.filter(|_| pads).map(|PadSize { width, height }| [width, height]);
+        Ok(Self { fit, filter, mean, std, canvas })
     }
 
     pub fn apply(&self, image: &RgbImage) -> Result<Input> {
@@ -199,6 +227,7 @@ impl Display for Preprocess {
             Fit::Within { .. } => write!(f, "within {other}x{size}")?,
             Fit::Stretch { .. } => write!(f, "stretched to {other}x{size}")?,
         }
+        self.canvas.iter().try_for_each(|[width, height]| write!(f, ", padded to {width}x{height}"))?;
         let filter = match self.filter {
             Filter::Bilinear => "bilinear",
             Filter::Bicubic => "bicubic",
@@ -218,7 +247,8 @@ mod tests {
     fn saved(json: &str) -> Result<Preprocess> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, json).unwrap();
-        Preprocess { fit: DETR, filter: Filter::Bilinear, mean: [0.5; 3], std: [0.25; 3] }.updated(file.path())
+        Preprocess { fit: DETR, filter: Filter::Bilinear, mean: [0.5; 3], std: [0.25; 3], canvas: None }
+            .updated(file.path())
     }
 
     #[test]

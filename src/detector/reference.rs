@@ -119,7 +119,7 @@ mod interop {
         let output = script.output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         let layouts: Vec<_> = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path()).collect();
-        assert_eq!(layouts.len(), 5);
+        assert_eq!(layouts.len(), 6);
         for layout in layouts {
             read_json::<Reference>(&layout.join("reference.json")).unwrap().check_same_pixels(layout.to_str().unwrap());
         }

@@ -202,13 +202,33 @@ fn a_prompt_is_embedded_alike_in_any_vocabulary() {
 
 #[test]
 fn an_origin_gives_its_options_back_and_follows_the_weights_but_not_the_folder() {
-    let options = Options { size: Some(96), detections: Some(7), int8: true };
+    let options = Options { size: Some(96), detections: Some(7), int8: true, made_with: None };
     let here = folder(write_owlvit);
     let origin = find(&here, &options).unwrap().origin();
-    assert_eq!(Options::from_origin(&origin), options);
+    assert_eq!(Options { made_with: None, ..Options::from_origin(&origin) }, options);
     assert_eq!(find(&folder(write_owlvit), &options).unwrap().origin().settings, origin.settings);
     write_owlvit(here.path(), 2);
     assert_ne!(find(&here, &options).unwrap().origin().settings["weights"], origin.settings["weights"]);
+}
+
+#[test]
+fn the_processor_is_read_as_transformers_reads_it_and_an_older_cache_keeps_its_own() {
+    let folder = folder(write_detr);
+    let write = |name: &str, value: Value| fs::write(folder.path().join(name), value.to_string()).unwrap();
+    let read = |made_with: Option<&str>| {
+        let options = Options { made_with: made_with.map(str::to_owned), ..Options::default() };
+        find(&folder, &options).unwrap().preprocess().to_string()
+    };
+    write("preprocessor_config.json", json!({"size": {"height": 64, "width": 96}}));
+    write("processor_config.json", json!({"processor_class": "DetrProcessor"}));
+    let alone = read(None);
+    assert!(alone.starts_with("stretched to 96x64, bilinear"), "{alone}");
+    let nested = json!({"size": {"max_height": 80, "max_width": 80}, "pad_size": {"height": 80, "width": 96}});
+    write("processor_config.json", json!({"image_processor": nested}));
+    assert!(read(None).starts_with("within 80x80, padded to 96x80, bilinear"), "{}", read(None));
+    assert_eq!([read(Some(&alone)), read(Some("something else"))], [alone, read(None)]);
+    let halved = find(&folder, &Options { size: Some(40), ..Options::default() }).unwrap().preprocess();
+    assert_eq!(halved.canvas, Some([48, 40]));
 }
 
 /// Caches and runs hold these, so a change here makes them unusable.

@@ -6,7 +6,9 @@ mod counters;
 mod gpus;
 mod guard;
 mod meter;
+mod probe;
 mod process;
+mod sharing;
 mod staging;
 mod transfer;
 mod workers;
@@ -19,6 +21,7 @@ pub(crate) use counters::{Counter, Counts};
 pub(crate) use gpus::{Gpu, gpus};
 pub(crate) use guard::guard;
 use meter::Meter;
+pub(crate) use probe::{try_gpu, try_layers};
 pub use process::set_up_process;
 pub(crate) use staging::{Column, Columns, Packed, Staging, StoredColumn, StoredTensor};
 use tch::{Kind, Tensor};
@@ -80,6 +83,9 @@ impl Device {
     }
 
     fn open_cpu(budget: Option<u64>, progress: &dyn Progress) -> Result<Self> {
+        if process::is_owned() && tch::get_num_threads() > 1 {
+            sharing::watch_for_competition();
+        }
         let limit = budget.map_or("no memory limit".into(), |budget| format!("memory budget {}", bytes(budget)));
         progress
             .note(&format!("device: cpu, {}, {limit}", crate::text::count(tch::get_num_threads() as usize, "thread")));
@@ -193,27 +199,6 @@ fn gpu_budget(gpu: &Gpu, asked: Option<u64>) -> Result<u64> {
     match gpu.free_bytes.unwrap_or(gpu.total_bytes).checked_sub(GPU_MARGIN) {
         Some(room) => Ok(asked.map_or(room, |asked| asked.min(room))),
         None => bail!("cuda:{} is full: {}", gpu.index, gpu.describe(); "stop what holds it, or use --device cpu"),
-    }
-}
-
-/// Runs one kernel on the GPU, or says why this build of libtorch cannot.
-pub(crate) fn try_gpu(gpu: &Gpu) -> Result<()> {
-    const OLDER_BUILD: &str = "rebuild against the CUDA 12.6 build of libtorch: `make setup CUDA=cu126`";
-    if !tch::utils::has_cudart() {
-        bail!("this libtorch is a CPU-only build"; "rebuild against a CUDA build of libtorch: see docs/install.md");
-    }
-    if !tch::Cuda::is_available() {
-        bail!("the NVIDIA driver is too old for this libtorch's CUDA"; "update the driver, or {OLDER_BUILD}");
-    }
-    let sum = guard(|| Ok(Tensor::ones([2], (Kind::Float, tch::Device::Cuda(gpu.index))).sum(None).double_value(&[])));
-    match sum {
-        Err(error) if error.to_string().contains("no kernel image") => {
-            let [major, minor] = gpu.capability;
-            bail!("this libtorch has no kernels for the {} (sm_{major}{minor})", gpu.name; "{OLDER_BUILD}")
-        }
-        // A budget below the allocator's smallest block: the work that follows says how much it needs.
-        Err(error) if error.to_string().contains("Tried to allocate") => Ok(()),
-        other => other.map(drop),
     }
 }
 

@@ -15,6 +15,7 @@ use crate::detector::{self, Checkpoint};
 use crate::device::{Device, guard};
 use crate::error::{Error, Result};
 use crate::progress::Progress;
+use crate::scene::Dropped;
 use crate::store::checksum;
 use crate::text::count;
 pub(crate) use pipeline::{Runner, stream};
@@ -49,23 +50,27 @@ pub(crate) struct Report {
     /// Annotated boxes with a detection at IoU 0.5 or more; `None` without a detector.
     pub boxes_found: Option<usize>,
     pub peak_memory_bytes: u64,
+    /// Of the whole dataset.
+    pub dropped: Dropped,
 }
 
 pub(crate) fn extract(
-    mut dataset: Dataset,
+    dataset: Dataset,
     dir: &Path,
     options: Options,
     device: &Device,
     progress: &dyn Progress,
 ) -> Result<Report> {
     let (started, device) = (Instant::now(), &device.clone().measured()?);
+    if options.detector != NO_DETECTOR || dataset.scenes.iter().all(|scene| scene.size.is_none()) {
+        dataset.need_photos(progress)?;
+    }
+    let made_with =
+        Header::read(dir).ok().and_then(|header| detector::Options::from_origin(&header.detector).made_with);
+    let detector_options = detector::Options { made_with, ..options.detector_options };
     let checkpoint = (options.detector != NO_DETECTOR)
-        .then(|| Checkpoint::find(&options.detector, None, &options.detector_options, progress).map(Arc::new))
+        .then(|| Checkpoint::find(&options.detector, None, &detector_options, progress).map(Arc::new))
         .transpose()?;
-    let photos = match &checkpoint {
-        Some(_) => dataset.find_photos(progress)?,
-        None => find_sizes(&mut dataset, progress).map(|()| Vec::new())?,
-    };
     let (origin, layout) =
         checkpoint.as_ref().map_or((Origin::none(), Layout::default()), |c| (c.origin(), c.layout()));
     let prompted = checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.is_prompted());
@@ -78,9 +83,8 @@ pub(crate) fn extract(
         (0..dataset.scenes.len()).filter(|&i| options.part.holds(&dataset.scenes[i].image)).collect();
     let (plan, class_layer) = match &checkpoint {
         Some(checkpoint) => {
-            let mut plan = Plan::for_photos(&writer, &dataset, &photos, &images, options.redetect, progress);
-            let layer =
-                detect(checkpoint, &writer, &dataset, &photos, &mut plan, options.shard_images, device, progress)?;
+            let mut plan = Plan::for_photos(&writer, &dataset, &images, options.redetect, progress);
+            let layer = detect(checkpoint, &writer, &dataset, &mut plan, options.shard_images, device, progress)?;
             (plan, Some(layer))
         }
         None => (store_boxes(&writer, &dataset, &images, options.shard_images, progress)?, None),
@@ -110,16 +114,15 @@ pub(crate) fn extract(
         annotated_boxes: scenes().map(|scene| scene.objects.len()).sum(),
         boxes_found: checkpoint.map(|_| scenes().map(|scene| cache.boxes_found(scene)).sum()),
         peak_memory_bytes: device.peak()?,
+        dropped: dataset.dropped.clone(),
     })
 }
 
 /// Runs the plan's images through the detector, which is loaded only if there are any.
-#[expect(clippy::too_many_arguments)]
 fn detect(
     checkpoint: &Arc<Checkpoint>,
     writer: &Writer,
     dataset: &Dataset,
-    photos: &[Option<std::path::PathBuf>],
     plan: &mut Plan,
     shard_images: usize,
     device: &Device,
@@ -130,7 +133,8 @@ fn detect(
             .reusable_class_layer()
             .map_or_else(|| guard(|| checkpoint.class_layer(&dataset.vocabulary, device)), Ok);
     }
-    let jobs: Vec<_> = plan.todo.iter().filter_map(|&i| Some((photos[i].as_deref()?, &dataset.scenes[i]))).collect();
+    let jobs: Vec<_> =
+        plan.todo.iter().filter_map(|&i| Some((dataset.photos()[i].as_deref()?, &dataset.scenes[i]))).collect();
     let mut runner = Runner::load(checkpoint.clone(), &dataset.vocabulary, device)?;
     let class_layer = runner.class_layer().clone();
     let mut shards = writer.shards(&class_layer.labels, shard_images)?;
@@ -154,18 +158,6 @@ fn detect(
     Ok(class_layer)
 }
 
-/// Boxes alone need photos only for the sizes that the annotations lack.
-fn find_sizes(dataset: &mut Dataset, progress: &dyn Progress) -> Result<()> {
-    let sized = dataset.scenes.iter().filter(|scene| scene.size.is_some()).count();
-    if sized < dataset.scenes.len() {
-        let found = dataset.find_photos(progress);
-        if sized == 0 {
-            found?;
-        }
-    }
-    Ok(())
-}
-
 fn store_boxes(
     writer: &Writer,
     dataset: &Dataset,
@@ -180,16 +172,10 @@ fn store_boxes(
             plan.skipped.push(Skipped::warn(scene, "neither the annotations nor a photo give its size", progress));
             continue;
         };
-        let (photo, annotated) = (format!("{}x{}", size[0], size[1]), scene.boxes());
-        match writer.reusable(&scene.image, &photo, &annotated) {
+        let entry = Entry::of_boxes(scene, size);
+        match writer.reusable(&entry.name, &entry.photo, &entry.annotated) {
             Some(_) => plan.reused += 1,
-            None => shards.push(Entry {
-                name: scene.image.clone(),
-                photo,
-                size,
-                annotated,
-                features: Default::default(),
-            })?,
+            None => shards.push(entry)?,
         }
     }
     shards.flush()?;

@@ -1,7 +1,5 @@
 //! Which images the cache already holds, and which need the detector.
 
-use std::path::PathBuf;
-
 use rayon::prelude::*;
 
 use crate::cache::{Skipped, Writer};
@@ -22,15 +20,15 @@ impl Plan {
     pub fn for_photos(
         writer: &Writer,
         dataset: &Dataset,
-        photos: &[Option<PathBuf>],
         images: &[usize],
         redetect: bool,
         progress: &dyn Progress,
     ) -> Self {
+        let photos = dataset.photos();
         // For an image that can be reused, whether it was detected under today's prompts.
         let stored = |i: usize| {
             let scene = &dataset.scenes[i];
-            let path = photos[i].as_ref().filter(|_| writer.cache().holds(&scene.image))?;
+            let path = photos[i].as_ref().filter(|_| writer.stored(&scene.image).is_some())?;
             let (image, same_prompts) =
                 writer.reusable(&scene.image, &checksum(&std::fs::read(path).ok()?), &scene.boxes())?;
             (scene.size == Some(image.size)).then_some(same_prompts)

@@ -9,9 +9,10 @@ use npyz::npz::NpzArchive;
 use npyz::{DType, Endianness, NpyFile, Order, TypeChar};
 use safetensors::{Dtype, SafeTensors};
 
-use super::record::KEYS;
+use super::names::ArrayNames;
+use crate::dataset::Unused;
 use crate::error::{Context, Error, Result, bail};
-use crate::text::{bytes, few};
+use crate::text::bytes;
 
 /// The most that one image's file, or one of its arrays once unpacked, may take.
 const MOST_BYTES: u64 = 256 << 20;
@@ -47,9 +48,25 @@ impl Array {
             Dtype::U32 => widen(bytes, |value: u32| value as f32),
             Dtype::U16 => widen::<u16>(bytes, f32::from),
             Dtype::U8 => widen::<u8>(bytes, f32::from),
+            Dtype::I8 => widen::<i8>(bytes, f32::from),
             other => bail!("it is {other}, expected floats or whole numbers"),
         };
         Ok(Self { shape, values, half: dtype == Dtype::F16 })
+    }
+
+    /// Without the axis of length 1 that a batch of one image, or a column of labels, gives the array `key`.
+    pub fn without_batch(mut self, key: &str) -> Self {
+        let axes = match key {
+            "grid" => 3,
+            "labels" | "scores" | "size" => 1,
+            _ => 2,
+        };
+        match self.shape[..] {
+            [1, ..] if self.shape.len() == axes + 1 => drop(self.shape.remove(0)),
+            [_, 1] if axes == 1 => drop(self.shape.pop()),
+            _ => {}
+        }
+        self
     }
 
     /// The same array, given that its values are in Fortran's order.
@@ -74,53 +91,38 @@ pub(super) fn is_named_like_one(path: &Path) -> bool {
     has_extension(path, "npz") || has_extension(path, "safetensors")
 }
 
-/// Those of the file's arrays that an import knows. The caller names the file.
-pub(super) fn read(path: &Path) -> Result<Arrays> {
+/// Those of the file's arrays that an import knows, and the others' names. The caller names the file.
+pub(super) fn read(path: &Path, names: &ArrayNames) -> Result<(Arrays, Unused)> {
     let length = path.metadata().map_err(Error::new)?.len();
     if length > MOST_BYTES {
         bail!("it is {}, past the limit of {}", bytes(length), bytes(MOST_BYTES); "write one file for each image");
     }
     let content = std::fs::read(path).map_err(Error::new)?;
-    let (arrays, mut names) = if has_extension(path, "npz") { read_npz(&content) } else { read_safetensors(&content) }?;
-    names.sort();
-    match ["boxes", "features"].into_iter().find(|key| !arrays.contains_key(key)) {
-        Some(key) => {
-            bail!("it has no array named {key}, only [{}]", few(names, 10); "import reads {}", KEYS.join(", "))
-        }
-        None => Ok(arrays),
+    if has_extension(path, "npz") {
+        let mut file = NpzArchive::new(Cursor::new(content)).context("it is not a whole .npz file")?;
+        let present = file.array_names().map(str::to_owned).collect();
+        names.pick(present, |name| {
+            read_npy(file.by_name(name).map_err(Error::new)?.ok_or_else(|| Error::new("it is gone"))?)
+        })
+    } else {
+        let file = SafeTensors::deserialize(&content).context("it is not a whole safetensors file")?;
+        names.pick(file.names().into_iter().map(str::to_owned).collect(), |name| {
+            let tensor = file.tensor(name).map_err(Error::new)?;
+            Array::new(tensor.dtype(), tensor.shape().to_vec(), tensor.data())
+        })
     }
-}
-
-fn read_safetensors(content: &[u8]) -> Result<(Arrays, Vec<String>)> {
-    let file = SafeTensors::deserialize(content).context("it is not a whole safetensors file")?;
-    let mut arrays = Arrays::new();
-    for (key, tensor) in KEYS.into_iter().filter_map(|key| Some((key, file.tensor(key).ok()?))) {
-        let array = Array::new(tensor.dtype(), tensor.shape().to_vec(), tensor.data());
-        arrays.insert(key, array.map_err(|error| error.within(key))?);
-    }
-    Ok((arrays, file.names().into_iter().map(str::to_owned).collect()))
-}
-
-fn read_npz(content: &[u8]) -> Result<(Arrays, Vec<String>)> {
-    let mut file = NpzArchive::new(Cursor::new(content)).context("it is not a whole .npz file")?;
-    let mut arrays = Arrays::new();
-    for key in KEYS {
-        if let Some(array) = file.by_name(key).context(key)? {
-            arrays.insert(key, read_npy(array).map_err(|error| error.within(key))?);
-        }
-    }
-    Ok((arrays, file.array_names().map(str::to_owned).collect()))
 }
 
 fn read_npy(file: NpyFile<impl Read>) -> Result<Array> {
-    let kind = match file.dtype() {
-        DType::Plain(kind) if kind.endianness() != Endianness::Big => Some((kind.type_char(), kind.size_field())),
-        _ => None,
+    let (kind, is_big_endian) = match file.dtype() {
+        DType::Plain(kind) => (Some((kind.type_char(), kind.size_field())), kind.endianness() == Endianness::Big),
+        _ => (None, false),
     };
     let dtype = match kind {
         Some((TypeChar::Float, 2)) => Dtype::F16,
         Some((TypeChar::Float, 4)) => Dtype::F32,
         Some((TypeChar::Float, 8)) => Dtype::F64,
+        Some((TypeChar::Int, 1)) => Dtype::I8,
         Some((TypeChar::Int, 2)) => Dtype::I16,
         Some((TypeChar::Int, 4)) => Dtype::I32,
         Some((TypeChar::Int, 8)) => Dtype::I64,
@@ -128,7 +130,7 @@ fn read_npy(file: NpyFile<impl Read>) -> Result<Array> {
         Some((TypeChar::Uint, 2)) => Dtype::U16,
         Some((TypeChar::Uint, 4)) => Dtype::U32,
         Some((TypeChar::Uint, 8)) => Dtype::U64,
-        _ => bail!("it is {}, expected little-endian floats or whole numbers", file.dtype().descr()),
+        _ => bail!("it is {}, expected floats or whole numbers", file.dtype().descr()),
     };
     let (shape, order) = (file.shape().iter().map(|&side| side as usize).collect(), file.order());
     if file.len() > MOST_BYTES / (dtype.bitsize() as u64 / 8) {
@@ -137,6 +139,9 @@ fn read_npy(file: NpyFile<impl Read>) -> Result<Array> {
     // Reading to the end is what checks the archive's CRC.
     let mut content = Vec::new();
     file.into_inner().take(MOST_BYTES + 1).read_to_end(&mut content).map_err(Error::new)?;
+    if is_big_endian {
+        content.chunks_mut(dtype.bitsize() / 8).for_each(<[u8]>::reverse);
+    }
     let array = Array::new(dtype, shape, &content)?;
     Ok(if order == Order::Fortran { array.reordered() } else { array })
 }

@@ -7,15 +7,10 @@ use super::items::Item;
 use crate::dataset::Dataset;
 use crate::error::{Result, bail};
 use crate::photo;
-use crate::progress::Progress;
-use crate::scene::{Exif, Scene, TRAIN, Vocabulary};
 use crate::text::few;
 
-#[derive(Default)]
 pub(super) struct Images {
-    pub vocabulary: Vocabulary,
-    pub scenes: Vec<Scene>,
-    pub exif: Exif,
+    pub dataset: Dataset,
     labelled: bool,
     /// Scenes by their files' stems; without labels, by their whole names.
     by_stem: HashMap<String, Vec<usize>>,
@@ -34,19 +29,11 @@ fn stem(bare: &Path) -> String {
 }
 
 impl Images {
-    /// Images that are added as their names come.
-    pub fn unlabelled() -> Self {
-        Self::default()
-    }
-
-    pub fn labelled(mut dataset: Dataset, progress: &dyn Progress) -> Self {
-        if dataset.scenes.iter().any(|scene| scene.size.is_none()) {
-            // Photos only lend their sizes, which the features may give as well.
-            let _ = dataset.find_photos(progress);
-        }
-        let Dataset { vocabulary, scenes, exif, .. } = dataset;
-        let mut images = Self { vocabulary, scenes, exif, labelled: true, ..Self::default() };
-        for (i, scene) in images.scenes.iter().enumerate() {
+    /// Without a dataset, images are added as their names come.
+    pub fn new(dataset: Option<Dataset>) -> Self {
+        let (labelled, dataset) = (dataset.is_some(), dataset.unwrap_or_else(Dataset::empty));
+        let mut images = Self { dataset, labelled, by_stem: HashMap::new(), by_number: HashMap::new() };
+        for (i, scene) in images.dataset.scenes.iter().enumerate() {
             let stem = stem(&bare(&scene.image));
             let number = stem.rsplit('_').next().filter(|digits| digits.starts_with('0'));
             if let Some(number) = number.and_then(|digits| digits.parse().ok()) {
@@ -67,10 +54,7 @@ impl Images {
             bail!("{}: the image's id is empty", item.place);
         }
         if !self.labelled {
-            let add = || {
-                self.scenes.push(Scene { image: item.name.clone(), split: TRAIN.into(), ..Scene::default() });
-                vec![self.scenes.len() - 1]
-            };
+            let add = || vec![self.dataset.add_unlabelled(&item.name)];
             return Ok(Some(self.by_stem.entry(item.name.clone()).or_insert_with(add)[0]));
         }
         let wanted = bare(&item.name);
@@ -82,12 +66,12 @@ impl Images {
                 bare(image).ends_with(&wanted) || wanted.ends_with(bare(image))
             }];
         let the_one = |rule: &dyn Fn(&str) -> bool| {
-            let mut found = alike.iter().copied().filter(|&i| rule(&self.scenes[i].image));
+            let mut found = alike.iter().copied().filter(|&i| rule(&self.dataset.scenes[i].image));
             found.next().filter(|_| found.next().is_none())
         };
         match rules.into_iter().find_map(the_one) {
             None => bail!(
-                "{}: {} could be any of {}", item.place, item.name, few(alike.iter().map(|&i| &self.scenes[i].image), 3);
+                "{}: {} could be any of {}", item.place, item.name, few(alike.iter().map(|&i| &self.dataset.scenes[i].image), 3);
                 "name the features with their images' folders too"
             ),
             found => Ok(found),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 
 use super::record::Record;
-use super::{arrays, tsv};
+use super::{Options, arrays, tsv};
 use crate::error::{Context, Error, Result, bail};
 use crate::progress::Progress;
 use crate::text::few;
@@ -26,12 +26,13 @@ pub(super) enum Body {
 }
 
 impl Item {
-    pub fn read(&self) -> Result<Record> {
-        let record = match &self.body {
-            Body::File(path) => arrays::read(path),
+    pub fn read(&self, options: &Options) -> Result<Record> {
+        let arrays = match &self.body {
+            Body::File(path) => arrays::read(path, &options.arrays),
             Body::Row(row) => row.arrays(),
         };
-        record.and_then(Record::new).map_err(|error| error.within(&self.place))
+        let record = arrays.and_then(|(arrays, unused)| Record::new(arrays, unused, options.box_format));
+        record.map_err(|error| error.within(&self.place))
     }
 }
 

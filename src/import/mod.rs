@@ -3,6 +3,7 @@
 mod arrays;
 mod images;
 mod items;
+mod names;
 mod record;
 mod store;
 mod tsv;
@@ -14,15 +15,17 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::cache::{Header, IMPORTED, Origin, Outcome, Part, Source, Storage, Writer};
-use crate::dataset::Dataset;
+use crate::dataset::{Dataset, Unused};
 use crate::error::{Result, bail};
 use crate::progress::Progress;
+use crate::scene::{BoxFormat, Dropped};
 use crate::store::checksum;
 use crate::text::few;
 use images::Images;
 use items::Items;
+pub(crate) use names::ArrayNames;
 use record::Shape;
-use store::Store;
+use store::{Store, Tally};
 
 pub(crate) struct Options {
     /// The user's name for what made the features.
@@ -31,6 +34,8 @@ pub(crate) struct Options {
     pub classes: Vec<String>,
     /// `None` keeps the features' own precision.
     pub storage: Option<Storage>,
+    pub arrays: ArrayNames,
+    pub box_format: BoxFormat,
     pub source: Source,
 }
 
@@ -44,6 +49,9 @@ pub(crate) struct Report {
     pub annotated_boxes: usize,
     /// Annotated boxes with a detection at IoU 0.5 or more.
     pub boxes_found: usize,
+    pub dropped: Dropped,
+    /// The features' arrays and columns that were not read.
+    pub unused: Unused,
 }
 
 /// Without a dataset, the images are those of `sources`, and have no labels.
@@ -56,8 +64,9 @@ pub(crate) fn import(
 ) -> Result<Report> {
     let started = Instant::now();
     let items = Items::find(sources)?;
-    let mut images = dataset.map_or_else(Images::unlabelled, |dataset| Images::labelled(dataset, progress));
-    let shape = first_shape(&items, &mut images)?;
+    let mut images = Images::new(dataset);
+    let known_problems = images.dataset.problems.len();
+    let shape = first_shape(&items, &mut images, &options)?;
     let name = options.detector.as_deref().unwrap_or(IMPORTED);
     let origin = Origin {
         name: name.into(),
@@ -66,7 +75,7 @@ pub(crate) fn import(
         settings: [("name".into(), json!(name)), ("width".into(), json!(shape.layout.width))].into(),
     };
     let storage = options.storage.unwrap_or(if shape.half { Storage::F16 } else { Storage::F32 });
-    let header = Header::new(origin, shape.layout, storage, images.exif);
+    let header = Header::new(origin, shape.layout, storage, images.dataset.exif);
     let names = checksum(json!(options.classes).to_string().as_bytes());
     let writer = Writer::open(dir, &header, Part::WHOLE, names, progress)?;
     if !images.is_labelled() && !writer.cache().labels().vocabulary().classes.is_empty() {
@@ -74,17 +83,17 @@ pub(crate) fn import(
     }
 
     let mut store = Store::new(&writer, &mut images, &shape, &options, progress)?;
-    let outcome = store.add_all(&items);
-    // Whatever stopped the work, the images that are done are worth keeping.
-    outcome.and(store.flush())?;
-    let (reused, skipped) = store.finish();
+    store.add_all(&items).and(store.flush())?;
+    let Tally { reused, skipped, unused, .. } = store.finish()?;
+    let dataset = images.dataset;
+    dataset.warn(known_problems, progress);
     if !shape.layout.annotated {
         progress.note("there are no features of annotated boxes, so this cache serves sgdet alone");
     }
 
-    let (scenes, skips) = (&images.scenes, skipped.len());
+    let (scenes, skips) = (&dataset.scenes, skipped.len());
     let outcome =
-        Outcome { vocabulary: &images.vocabulary, scenes, class_layer: None, skipped, source: options.source };
+        Outcome { vocabulary: &dataset.vocabulary, scenes, class_layer: None, skipped, source: options.source };
     let cache = writer.finish(outcome)?;
     Ok(Report {
         images: scenes.len(),
@@ -94,11 +103,13 @@ pub(crate) fn import(
         seconds: started.elapsed().as_secs_f64(),
         annotated_boxes: scenes.iter().map(|scene| scene.objects.len()).sum(),
         boxes_found: scenes.iter().map(|scene| cache.boxes_found(scene)).sum(),
+        dropped: dataset.dropped.clone(),
+        unused,
     })
 }
 
 /// The first image that has any features says what all of them must look like.
-fn first_shape(items: &Items, images: &mut Images) -> Result<Shape> {
+fn first_shape(items: &Items, images: &mut Images, options: &Options) -> Result<Shape> {
     let (mut matched, mut others) = (false, Vec::new());
     for item in items.stream(&()) {
         let item = item?;
@@ -107,7 +118,7 @@ fn first_shape(items: &Items, images: &mut Images) -> Result<Shape> {
             continue;
         }
         matched = true;
-        let shape = item.read()?.shape(&item.place);
+        let shape = item.read(options)?.shape(&item.place);
         if shape.layout.width > 0 {
             return Ok(shape);
         }
@@ -118,6 +129,6 @@ fn first_shape(items: &Items, images: &mut Images) -> Result<Shape> {
     bail!(
         "no features in {items} are named like an image of the labels";
         "the features have names like {}, and the images like {}",
-        few(&others, 2), few(images.scenes.iter().map(|scene| &scene.image), 2)
+        few(&others, 2), few(images.dataset.scenes.iter().map(|scene| &scene.image), 2)
     );
 }

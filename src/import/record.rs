@@ -4,11 +4,9 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::arrays::{Array, Arrays};
 use crate::cache::{Detection, ImageFeatures, Layout};
+use crate::dataset::Unused;
 use crate::error::{Result, bail};
-use crate::scene::BBox;
-
-pub(super) const KEYS: [&str; 8] =
-    ["boxes", "features", "labels", "scores", "size", "annotated_boxes", "annotated_features", "grid"];
+use crate::scene::{BBox, BoxFormat};
 
 const MOST_DETECTIONS: usize = 1000;
 const MOST_LABELS: u32 = 100_000;
@@ -21,6 +19,7 @@ pub(super) struct Record {
     pub size: Option<[u32; 2]>,
     pub annotated: Vec<BBox>,
     pub features: ImageFeatures,
+    pub unused: Unused,
     /// The width is 0 if the image has no boxes to show it.
     layout: Layout,
     half: bool,
@@ -36,7 +35,7 @@ pub(super) struct Shape {
 }
 
 impl Record {
-    pub fn new(mut arrays: Arrays) -> Result<Self> {
+    pub fn new(mut arrays: Arrays, unused: Unused, format: BoxFormat) -> Result<Self> {
         let mut hash = Xxh3::new();
         for (key, array) in &arrays {
             if let Some(value) = array.values.iter().find(|value| !value.is_finite()) {
@@ -56,7 +55,7 @@ impl Record {
         if layout.annotated != arrays.contains_key("annotated_boxes") {
             bail!("it has only one of annotated_boxes and annotated_features");
         }
-        let (boxes, annotated) = (boxes(&arrays, "boxes")?, boxes(&arrays, "annotated_boxes")?);
+        let (boxes, annotated) = (boxes(&arrays, "boxes", format)?, boxes(&arrays, "annotated_boxes", format)?);
         if boxes.len() > MOST_DETECTIONS {
             bail!("it has {} boxes, past the limit of {MOST_DETECTIONS}", boxes.len(); "keep the best: every pair of them is scored");
         }
@@ -86,7 +85,35 @@ impl Record {
                 .collect(),
             grid,
         };
-        Ok(Self { hash: format!("{:032x}", hash.digest128()), size, annotated, features, layout, half })
+        Ok(Self { hash: format!("{:032x}", hash.digest128()), size, annotated, features, unused, layout, half })
+    }
+
+    pub fn detection_boxes(&self) -> Vec<BBox> {
+        self.features.detections.iter().map(|detection| detection.bbox).collect()
+    }
+
+    /// Scales the detections and the annotated boxes from one size to another.
+    pub fn resize(&mut self, from: [u32; 2], to: [u32; 2]) {
+        self.boxes_mut().into_iter().flatten().for_each(|bbox| *bbox = bbox.resized(from, to));
+    }
+
+    /// Scales whichever of the two are fractions, and says whether any were.
+    pub fn scale_fractions(&mut self, size: [u32; 2]) -> bool {
+        let mut any = false;
+        for boxes in self.boxes_mut() {
+            if BoxFormat::Xyxy.are_fractions(&Vec::from_iter(boxes.iter().map(|bbox| **bbox))) {
+                boxes.into_iter().for_each(|bbox| *bbox = bbox.resized([1, 1], size));
+                any = true;
+            }
+        }
+        any
+    }
+
+    fn boxes_mut(&mut self) -> [Vec<&mut BBox>; 2] {
+        [
+            self.features.detections.iter_mut().map(|found| &mut found.bbox).collect(),
+            self.annotated.iter_mut().collect(),
+        ]
     }
 
     pub fn shape(&self, place: &str) -> Shape {
@@ -138,18 +165,15 @@ fn whole(key: &str, values: Option<Vec<f32>>, range: std::ops::Range<u32>) -> Re
     values.map(|values| values.into_iter().map(convert).collect()).transpose()
 }
 
-fn boxes(arrays: &Arrays, key: &str) -> Result<Vec<BBox>> {
-    const PIXELS: &str = "boxes are [x1, y1, x2, y2], in the pixels of the photo as it was annotated";
+fn boxes(arrays: &Arrays, key: &str, format: BoxFormat) -> Result<Vec<BBox>> {
     let Some(array) = arrays.get(key).filter(|array| !array.values.is_empty()) else { return Ok(Vec::new()) };
     if !matches!(array.shape[..], [_, 4]) {
-        bail!("{key} is {:?}, expected [boxes, 4]", array.shape; "{PIXELS}");
+        bail!("{key} is {:?}, expected [boxes, 4]", array.shape; "each row is {}", format.describe());
     }
-    let boxes: Vec<BBox> = bytemuck::cast_slice(&array.values).to_vec();
-    if let Some(&reversed) = boxes.iter().find(|bbox| bbox.width() < 0.0 || bbox.height() < 0.0) {
-        bail!("{key} holds {:?}, which ends before it begins", <[f32; 4]>::from(reversed); "{PIXELS}");
+    let rows = array.values.as_chunks().0;
+    // No detector draws backwards, so such numbers are something else.
+    if let Some(row) = rows.iter().find(|&&row| format.read(row).is_backwards()) {
+        bail!("{key} holds {row:?}, which ends before it begins"; "they were read as {}: --feature-box-format names another layout", format.describe());
     }
-    if boxes.iter().any(|bbox| !bbox.is_empty()) && array.values.iter().all(|&side| side < 1.5) {
-        bail!("{key} holds fractions of the photo"; "{PIXELS}");
-    }
-    Ok(boxes)
+    Ok(rows.iter().map(|&row| format.read(row)).collect())
 }

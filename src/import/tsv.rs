@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use csv::{ByteRecord, ReaderBuilder, Terminator};
+use csv::ByteRecord;
 use safetensors::Dtype;
 
 use super::arrays::{Array, Arrays};
 use super::items::{Body, Item};
-use crate::dataset::open_text;
-use crate::error::{Context, Result, bail};
+use crate::dataset::{Unused, table};
+use crate::error::{Context, Error, Result, bail};
 use crate::progress::Progress;
 use crate::text::count;
 
@@ -30,6 +30,15 @@ const LAYOUTS: [&[&str]; 2] = [
     ],
 ];
 
+const ID: [&str; 2] = ["image_id", "img_id"];
+const WIDTH: [&str; 2] = ["image_w", "img_w"];
+const HEIGHT: [&str; 2] = ["image_h", "img_h"];
+const COUNT: &str = "num_boxes";
+
+/// Each array's name, and its column's.
+const ARRAYS: [(&str, &str); 4] =
+    [("boxes", "boxes"), ("features", "features"), ("labels", "objects_id"), ("scores", "objects_conf")];
+
 pub(super) struct Row {
     fields: ByteRecord,
     /// The names of the fields.
@@ -38,50 +47,101 @@ pub(super) struct Row {
 
 /// A file's columns are those that its header names, or else the layout that has as many as its first row.
 pub(super) fn rows<'a>(path: &'a Path, progress: &'a dyn Progress) -> Result<impl Iterator<Item = Result<Item>> + 'a> {
-    let mut reader = ReaderBuilder::new();
-    // With csv's own terminator, a CRLF file's line numbers are one too low.
-    reader.delimiter(b'\t').terminator(Terminator::Any(b'\n')).has_headers(false).flexible(true);
-    let reader = reader.from_reader(open_text(path, progress)?);
-    let mut columns = Vec::new();
-    let read = move |fields: csv::Result<ByteRecord>| {
-        let fields = fields.at(path)?;
-        let place = format!("{}, line {}", path.display(), fields.position().map_or(0, |position| position.line()));
-        let item = |row: Row| {
-            let name = String::from_utf8(row.field(&["image_id", "img_id"])?.to_vec()).context("the image's id")?;
-            Ok(Item { name, place: place.clone(), body: Body::Row(row) })
-        };
-        Row::new(fields, &mut columns).and_then(|row| row.map(item).transpose()).map_err(|error| error.within(&place))
+    let place = move |row: &table::Row| format!("{}, line {}", path.display(), row.line);
+    let mut rows = table::rows(path, progress)?;
+    let mut above = Vec::new();
+    let (mut columns, first) = loop {
+        match rows.next().transpose()?.map(|row| (columns_of(&row.fields), row)) {
+            Some((Some(columns), row)) => break (columns, Some(row)),
+            Some((None, title))
+                if above.len() < table::MOST_TITLE_ROWS
+                    && title.fields.as_slice().len() < 1000
+                    && title.fields.len() < 4 =>
+            {
+                above.push(title)
+            }
+            None if above.is_empty() => break (Vec::new(), None),
+            last => {
+                let row = last.map_or_else(|| above.remove(0), |(_, row)| row);
+                bail!("{}: found {}, expected 6 or 10", place(&row), count(row.fields.len(), "column");
+                    "the columns are {}; or {}", LAYOUTS[0].join(" "), LAYOUTS[1].join(" "));
+            }
+        }
     };
-    Ok(reader.into_byte_records().map(read).filter_map(Result::transpose))
+    let item = move |row: Result<table::Row>| {
+        let row = row?;
+        let (place, fields) = (place(&row), row.fields);
+        if is_header(&fields) {
+            columns = columns_of(&fields).unwrap_or_default();
+            return Ok(None);
+        }
+        let row = Row { fields, columns: columns.clone() };
+        let name = row.id().map_err(|error: Error| error.within(&place))?;
+        Ok(Some(Item { name, place, body: Body::Row(row) }))
+    };
+    Ok(first.map(Ok).into_iter().chain(rows).map(item).filter_map(Result::transpose))
+}
+
+fn is_header(fields: &ByteRecord) -> bool {
+    fields.iter().any(|field| field.eq_ignore_ascii_case(COUNT.as_bytes()))
+}
+
+/// The row of an image without boxes ends at its count, since the arrays after it are empty.
+fn columns_of(fields: &ByteRecord) -> Option<Vec<String>> {
+    if is_header(fields) {
+        return Some(fields.iter().map(|name| String::from_utf8_lossy(name).to_lowercase()).collect());
+    }
+    let is_empty = fields.iter().next_back() == Some(b"0");
+    let layout = LAYOUTS.into_iter().find(|layout| layout.len() == fields.len() + if is_empty { 2 } else { 0 })?;
+    Some(layout.iter().map(|&name| name.to_owned()).collect())
+}
+
+/// The rows do not say what type their numbers have. Their length and their values do.
+fn decode(key: &str, rows: usize, bytes: &[u8]) -> Result<Array> {
+    use Dtype::{F16, F32, F64, I32, I64};
+    let read = |dtype: Dtype| {
+        let shape = match key {
+            "boxes" => vec![rows, 4],
+            "features" => vec![rows, bytes.len() / (dtype.bitsize() / 8) / rows.max(1)],
+            _ => vec![rows],
+        };
+        Array::new(dtype, shape, bytes)
+    };
+    // Numbers that are read as another type come out tiny, huge or not finite.
+    let is_plausible = |array: &Array| {
+        let usual = array.values.iter().filter(|&&value| value == 0.0 || (1e-8..1e7).contains(&value.abs())).count();
+        let vanished = array.values.iter().all(|&value| value == 0.0) && bytes.iter().any(|&byte| byte != 0);
+        20 * usual >= 19 * array.values.len() && !vanished && array.values.iter().all(|value| value.is_finite())
+    };
+    // But round numbers in f64 are plausible as f32 too, with a zero before each.
+    let are_round_doubles = bytes.len() >= 64 && bytes.chunks(8).all(|number| number.starts_with(&[0; 4]));
+    let candidates: &[Dtype] = match key {
+        "labels" => &[I64, I32, F32, F64],
+        "features" if are_round_doubles && bytes.iter().any(|&byte| byte != 0) => &[F64, F32],
+        "boxes" => &[F32, F64, F16, I32, I64],
+        _ => &[F32, F64, F16],
+    };
+    let mut readings = candidates.iter().filter_map(|&dtype| read(dtype).ok());
+    readings
+        .find(is_plausible)
+        .map_or_else(|| read(candidates[0]).or_else(|error| read(F64).or(read(F16)).or(Err(error))), Ok)
 }
 
 impl Row {
-    /// `None` for a header or a blank row.
-    fn new(fields: ByteRecord, columns: &mut Vec<String>) -> Result<Option<Self>> {
-        let Some(last) = fields.iter().rposition(|field| !field.trim_ascii().is_empty()) else { return Ok(None) };
-        if fields.iter().any(|field| field.trim_ascii().eq_ignore_ascii_case(b"num_boxes")) {
-            *columns =
-                fields.iter().take(last + 1).map(|name| String::from_utf8_lossy(name).trim().to_lowercase()).collect();
-            return Ok(None);
+    fn id(&self) -> Result<String> {
+        if self.fields.len() > self.columns.len() {
+            bail!(
+                "found {}, expected {} as on the lines before",
+                count(self.fields.len(), "column"),
+                self.columns.len()
+            );
         }
-        // A row may end in stray tabs, and that of an image without boxes ends in empty fields.
-        let fits = |length: usize| (last + 1..=fields.len()).contains(&length);
-        let found = count(fields.len(), "tab-separated column");
-        if columns.is_empty() {
-            let Some(layout) = LAYOUTS.into_iter().find(|layout| fits(layout.len())) else {
-                bail!("found {found}, expected 6 or 10"; "the columns are {}; or {}", LAYOUTS[0].join(" "), LAYOUTS[1].join(" "));
-            };
-            columns.extend(layout.iter().map(|&name| name.to_owned()));
-        }
-        if !fits(columns.len()) {
-            bail!("found {found}, expected {} as on the lines before", columns.len());
-        }
-        Ok(Some(Self { fields, columns: columns.clone() }))
+        String::from_utf8(self.field(&ID)?.to_vec()).context("the image's id")
     }
 
     fn field(&self, names: &[&str]) -> Result<&[u8]> {
         match self.columns.iter().position(|column| names.contains(&column.as_str())) {
-            Some(index) => Ok(self.fields[index].trim_ascii()),
+            Some(index) => Ok(self.fields.get(index).unwrap_or_default()),
             None => bail!("the header has no column {}", names.join(" or ")),
         }
     }
@@ -102,30 +162,20 @@ impl Row {
         BASE64_STANDARD.decode(text).context(format_args!("{name} is cut short or is not base64"))
     }
 
-    pub fn arrays(&self) -> Result<Arrays> {
-        let boxes = self.number(&["num_boxes"])? as usize;
-        let size = [self.number(&["image_w", "img_w"])?, self.number(&["image_h", "img_h"])?];
-        let mut arrays = Arrays::from([(
-            "size",
-            Array { shape: vec![2], values: size.map(|side| side as f32).into(), half: false },
-        )]);
-        let columns =
-            [("boxes", "boxes"), ("features", "features"), ("labels", "objects_id"), ("scores", "objects_conf")];
-        for (key, column) in columns.into_iter().filter(|&(key, column)| key == column || self.field(&[column]).is_ok())
+    /// The arrays that an import knows, and the other columns' names.
+    pub fn arrays(&self) -> Result<(Arrays, Unused)> {
+        let boxes = self.number(&[COUNT])? as usize;
+        let size = [self.number(&WIDTH)?, self.number(&HEIGHT)?].map(|side| side as f32);
+        let mut arrays = Arrays::from([("size", Array { shape: vec![2], values: size.into(), half: false })]);
+        for (key, column) in ARRAYS.into_iter().filter(|&(key, column)| key == column || self.field(&[column]).is_ok())
         {
-            let bytes = self.bytes(column)?;
-            let (dtype, shape) = match key {
-                "boxes" => (Dtype::F32, vec![boxes, 4]),
-                "features" => (Dtype::F32, vec![boxes, bytes.len() / size_of::<f32>() / boxes.max(1)]),
-                "labels" => (Dtype::I64, vec![boxes]),
-                _ => (Dtype::F32, vec![boxes]),
-            };
-            let array = Array::new(dtype, shape, &bytes);
-            arrays.insert(
-                key,
-                array.map_err(|error| error.within(format_args!("{column}, where num_boxes is {boxes}")))?,
-            );
+            let array = decode(key, boxes, &self.bytes(column)?);
+            arrays
+                .insert(key, array.map_err(|error| error.within(format_args!("{column}, where {COUNT} is {boxes}")))?);
         }
-        Ok(arrays)
+        let used = [&ID[..], &WIDTH, &HEIGHT, &[COUNT, ""], &ARRAYS.map(|(_, column)| column)].concat();
+        let mut unused = Unused::default();
+        self.columns.iter().filter(|column| !used.contains(&column.as_str())).for_each(|column| unused.add(column));
+        Ok((arrays, unused))
     }
 }

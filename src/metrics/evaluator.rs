@@ -17,9 +17,15 @@ use crate::scene::{Scene, Vocabulary};
 /// Images judged side by side before their results are counted.
 const CHUNK: usize = 1024;
 
-/// The name triples of the training split. Any other true triplet is zero-shot.
+/// The name triples that a model was trained on. Any other true triplet is zero-shot.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Seen(HashSet<[u32; 3]>);
+
+impl FromIterator<[u32; 3]> for Seen {
+    fn from_iter<I: IntoIterator<Item = [u32; 3]>>(triples: I) -> Self {
+        Self(triples.into_iter().collect())
+    }
+}
 
 impl Seen {
     pub fn add(&mut self, scene: &Scene) {
@@ -178,6 +184,8 @@ impl<'a> Evaluator<'a> {
             images: shares.len(),
             images_without_relations: self.images - shares.len(),
             images_without_predictions: self.unpredicted,
+            images_trained_on: None,
+            dropped: Default::default(),
             headline: format!("{}@{HEADLINE_CUTOFF}", recall_name(protocol)),
             interval: bootstrap::interval(&shares),
             ap50: self.detections.ap50(),

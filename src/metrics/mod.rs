@@ -17,7 +17,7 @@ mod tests;
 pub(crate) use diagnosis::{Confusion, Confusions, Diagnosis, Outcome};
 pub(crate) use evaluator::{Evaluator, Seen};
 pub(crate) use image_names::match_images;
-pub(crate) use pairing::{pair_images, renumber};
+pub(crate) use pairing::{pair_images, renumber, settle_boxes};
 pub use rules::Protocol;
 pub(crate) use rules::Rules;
 pub use summary::Summary;

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::image_names::match_images;
 use crate::error::{Result, bail};
 use crate::progress::Progress;
-use crate::scene::{Scene, Vocabulary};
+use crate::scene::{BoxFormat, BoxFrame, Scene, Vocabulary, same_shape};
 use crate::text::{count, few, grouped};
 
 const SHOWN: usize = 5;
@@ -102,18 +102,62 @@ pub(crate) fn pair_images<'a>(
         let (some, all) = (grouped(lacking.len()), count(pairs.len(), "image"));
         progress.warn(&format!("no prediction for {some} of {all}; each scores 0: {}", names(lacking.into_iter())));
     }
-    warn_of_sizes(found(), progress);
     Ok(pairs)
 }
 
-/// Boxes left in a resized image's pixels are the usual cause of a recall near 0.
-fn warn_of_sizes<'a>(pairs: impl Iterator<Item = (&'a Scene, &'a Scene)>, progress: &dyn Progress) {
-    let sizes = pairs.filter_map(|(truth, predicted)| Some((&truth.image, truth.size?, predicted.size?)));
-    let differing: Vec<_> = sizes.filter(|(_, truth, predicted)| truth != predicted).collect();
+/// Puts predicted boxes into the pixels of their true images, where they are fractions or the files decide it. Boxes left
+/// in a resized image's pixels are the usual cause of a recall near 0.
+pub(crate) fn settle_boxes(
+    predictions: &mut [Scene],
+    truths: &[Scene],
+    frame: Option<BoxFrame>,
+    progress: &dyn Progress,
+) {
+    let [true_names, predicted_names] =
+        [truths, &*predictions].map(|scenes| scenes.iter().map(|scene| scene.image.as_str()).collect::<Vec<_>>());
+    let (mut scaled, mut unscaled, mut differing, mut backwards) = (0, 0, Vec::new(), 0);
+    for (truth, index) in truths.iter().zip(match_images(&true_names, &predicted_names)) {
+        let Some(predicted) = index.map(|index| &mut predictions[index]) else { continue };
+        let boxes = predicted.boxes();
+        backwards += boxes.iter().filter(|bbox| bbox.is_backwards()).count();
+        let from = match (truth.size.or(predicted.size), predicted.size) {
+            (size, _) if BoxFormat::Xyxy.are_fractions(&boxes) => {
+                unscaled += usize::from(size.is_none());
+                size.map(|size| ([1, 1], size))
+            }
+            (Some(size), Some(stated)) if stated != size => {
+                let decided = BoxFrame::holding(&boxes, stated, size);
+                let frame = frame.or(decided.filter(|&frame| frame == BoxFrame::Photo || same_shape(stated, size)));
+                differing.extend(frame.is_none().then_some((&truth.image, size, stated)));
+                (frame == Some(BoxFrame::Stated)).then_some((stated, size))
+            }
+            _ => None,
+        };
+        if let Some((from, to)) = from {
+            predicted.move_boxes(|bbox| bbox.resized(from, to));
+            scaled += 1;
+        }
+    }
+    if scaled > 0 {
+        let images = count(scaled, "image");
+        progress.warn(&format!(
+            "predicted boxes in {images} are fractions, or on a resized picture; scaled them to the truth's size"
+        ));
+    }
+    if unscaled > 0 {
+        let images = count(unscaled, "image");
+        progress.warn(&format!("predicted boxes in {images} are fractions of a size that nothing gives, so they hit nothing; --images names the photos"));
+    }
+    if backwards > 0 {
+        let boxes = count(backwards, "predicted box");
+        progress.warn(&format!(
+            "{boxes} end before they begin, and so hit nothing; a box is x1, y1, x2, y2, with no width or height"
+        ));
+    }
     if let Some((image, [width, height], [other_width, other_height])) = differing.first() {
         progress.warn(&format!(
             "predictions for {} state another size than the truth's, such as {other_width}×{other_height} for \
-             {image}, which is {width}×{height}; boxes are compared as they stand",
+             {image}, which is {width}×{height}; boxes are compared as they stand, and `--box-frame stated` scales them",
             count(differing.len(), "image")
         ));
     }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::bootstrap;
 use super::recall::Share;
 use super::rules::Protocol;
-use crate::scene::Task;
+use crate::scene::{Dropped, Task};
 use crate::text::{count, grouped};
 
 pub(super) type Figures = IndexMap<String, f64>;
@@ -35,6 +35,11 @@ pub(crate) struct About {
     pub images: usize,
     pub images_without_relations: usize,
     pub images_without_predictions: usize,
+    /// For a run's figures: how many of `images` it was trained on, where that can be told.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub images_trained_on: Option<Option<usize>>,
+    /// What was left out while the labels or the predictions were read.
+    pub dropped: Dropped,
     /// The name of the headline recall.
     pub headline: String,
     /// The headline recall's 95% bootstrap interval.
@@ -108,6 +113,15 @@ impl About {
             text += &format!(" (and {} without true relations)", grouped(self.images_without_relations));
         }
         text
+    }
+
+    /// `3 trained on`, for a run's figures.
+    pub fn training_overlap(&self) -> Option<String> {
+        Some(match self.images_trained_on? {
+            None => "perhaps some trained on".into(),
+            Some(0) => "none trained on".into(),
+            Some(some) => format!("{} trained on", grouped(some)),
+        })
     }
 }
 

@@ -88,23 +88,36 @@ fn centred(layer: &ClassLayer, places: &[Option<u32>]) -> ClassLayer {
     layer
 }
 
+/// Each class's place among the detector's labels.
+fn places(spec: &ModelSpec) -> Vec<Option<u32>> {
+    Vocabulary::match_names(&spec.vocabulary.classes, spec.class_layer.as_ref().map_or(&[], |layer| &layer.labels))
+}
+
+/// Features are let in slowly where they only correct a detector that knows every class.
+fn feature_gain(spec: &ModelSpec) -> f64 {
+    let places = places(spec);
+    if 10 * places.iter().flatten().count() >= 9 * places.len() { 0.0175 } else { 0.1 }
+}
+
 impl ObjectClassifier {
+    /// What a parameter is multiplied by, as far as that depends on the classes.
+    pub fn gain_of(parameter: &str, spec: &ModelSpec) -> f64 {
+        if parameter == "classifier.by_feature" { feature_gain(spec) } else { 1.0 }
+    }
+
     pub(super) fn new(builder: &mut Builder, spec: &ModelSpec) -> Self {
         let (device, group, hidden) = (builder.device, Group::Classifier, Axis::Plain(KEEP_WIDTH));
         let mut zeroed = |name, outputs, inputs| {
             let axes = [outputs, Axis::Plain(inputs)];
             Linear::of_weight(builder.add(&format!("classifier.{name}"), &axes, Init::Constant(0.0), group))
         };
-        let layer = spec.class_layer.as_ref().filter(|layer| !layer.labels.is_empty());
-        let places = Vocabulary::match_names(&spec.vocabulary.classes, layer.map_or(&[], |layer| &layer.labels));
-        // Features are let in slowly where they only correct a detector that knows every class.
-        let feature_gain = if 10 * places.iter().flatten().count() >= 9 * places.len() { 0.0175 } else { 0.1 };
+        let (layer, places) = (spec.class_layer.as_ref().filter(|layer| !layer.labels.is_empty()), places(spec));
         let labels = [Axis::UnknownAndClasses, hidden];
         Self {
             detector: layer.map(|layer| {
                 (Classifier::new(&centred(layer, &places), device), zeroed("trust", Axis::Plain(1), FLAGS))
             }),
-            by_feature: zeroed("by_feature", Axis::Classes, spec.layout.width).times(feature_gain),
+            by_feature: zeroed("by_feature", Axis::Classes, spec.layout.width).times(feature_gain(spec)),
             by_box: zeroed("by_box", Axis::Classes, BOX_VALUES + FLAGS),
             box_gains: upload(&[&[0.5f32; BOX_VALUES][..], &[3.0; FLAGS]].concat(), &[-1], device),
             keep_label: Embedding::new(builder, "classifier.keep_label", labels, Init::Constant(0.0), group),

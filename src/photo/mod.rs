@@ -1,51 +1,48 @@
 //! Photos: finding them, measuring them and decoding them, whatever their file names claim.
 
+mod geometry;
+mod jpeg;
+
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Cursor, Seek};
 use std::path::{Path, PathBuf};
 
+pub(crate) use geometry::Geometry;
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage};
+use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits, RgbImage};
 use walkdir::WalkDir;
-use zune_jpeg::JpegDecoder;
-use zune_jpeg::zune_core::colorspace::ColorSpace;
-use zune_jpeg::zune_core::options::DecoderOptions;
 
 use crate::error::{Context, Error, Result, bail};
-use crate::scene::Exif;
+use crate::scene::{BoxFrame, Exif};
 use crate::text::grouped;
 
 /// The most pixels that a photo may have.
 const MAX_PIXELS: u64 = 250_000_000;
 
 const EXTENSIONS: [&str; 10] = ["jpg", "jpeg", "jpe", "jfif", "png", "gif", "webp", "bmp", "tif", "tiff"];
+const PNG_END: &[u8] = b"\0\0\0\0IEND\xae\x42\x60\x82";
 const UNREADABLE: &str = "the photo is damaged or cut short";
 
-enum Decoder<'a, R> {
-    /// `image` fills the missing part of a truncated JPEG with grey, so we drive its JPEG decoder ourselves.
-    Jpeg(Box<JpegDecoder<R>>),
-    Other(Box<dyn ImageDecoder + 'a>),
-}
-
 /// A photo of which only the header has been read.
-struct Opened<'a, R> {
-    decoder: Decoder<'a, R>,
-    stored_size: [u32; 2],
-    orientation: Orientation,
+struct Opened<'a> {
+    geometry: Geometry,
+    /// `None` for a JPEG.
+    decoder: Option<Box<dyn ImageDecoder + 'a>>,
 }
 
-impl<'a, R: BufRead + Seek + 'a> Opened<'a, R> {
-    fn new(mut bytes: R, exif: Exif) -> Result<Self> {
+impl<'a> Opened<'a> {
+    fn new(mut bytes: impl BufRead + Seek + 'a) -> Result<Self> {
         let start = bytes.fill_buf().map_err(Error::new)?;
         if start.is_empty() {
             bail!("the file is empty");
         }
-        let mut opened = match image::guess_format(start) {
+        let opened = match image::guess_format(start) {
             Ok(ImageFormat::Jpeg) => Self::jpeg(bytes)?,
             Ok(format) if format.reading_enabled() => Self::other(bytes, format)?,
             _ => bail!("the file is not a JPEG, PNG, GIF, WebP, BMP or TIFF picture"),
         };
-        let [width, height] = opened.stored_size;
+        let [width, height] = opened.geometry.stored;
         if u64::from(width) * u64::from(height) > MAX_PIXELS {
             bail!("the photo claims to be {width}×{height}, past the limit of {} pixels", grouped(MAX_PIXELS);
                 "scale it down or cut it into tiles");
@@ -53,84 +50,67 @@ impl<'a, R: BufRead + Seek + 'a> Opened<'a, R> {
         if width == 0 || height == 0 {
             bail!("the photo is {width}×{height}: it has no pixels");
         }
-        if exif == Exif::Ignore {
-            opened.orientation = Orientation::NoTransforms;
-        }
         Ok(opened)
     }
 
-    fn jpeg(bytes: R) -> Result<Self> {
-        let options = DecoderOptions::default()
-            .set_strict_mode(false)
-            .set_max_width(usize::MAX)
-            .set_max_height(usize::MAX)
-            .jpeg_set_out_colorspace(ColorSpace::RGB);
-        let mut decoder = JpegDecoder::new_with_options(bytes, options);
-        // This makes an early end an error, while the harmless quirks that strict mode refuses still pass.
-        decoder.set_incremental_mode(true);
-        decoder.decode_headers().context(UNREADABLE)?;
-        let stored_size = decoder.info().map_or([0, 0], |info| [info.width.into(), info.height.into()]);
+    fn jpeg(bytes: impl BufRead + Seek) -> Result<Self> {
+        let decoder = jpeg::open(bytes)?;
+        let stored = decoder.info().map_or([0, 0], |info| [info.width.into(), info.height.into()]);
         let orientation = decoder.exif().and_then(|exif| Orientation::from_exif_chunk(exif));
         let orientation = orientation.unwrap_or(Orientation::NoTransforms);
-        Ok(Self { decoder: Decoder::Jpeg(Box::new(decoder)), stored_size, orientation })
+        Ok(Self { geometry: Geometry { stored, orientation }, decoder: None })
     }
 
-    fn other(bytes: R, format: ImageFormat) -> Result<Self> {
+    fn other(bytes: impl BufRead + Seek + 'a, format: ImageFormat) -> Result<Self> {
         let mut limits = Limits::default();
         limits.max_alloc = Some(MAX_PIXELS * 8);
         let mut reader = ImageReader::with_format(bytes, format);
         reader.limits(limits);
-        let mut decoder = reader.into_decoder().context(UNREADABLE)?;
-        let stored_size = decoder.dimensions().into();
+        let mut decoder = reader.into_decoder().map_err(explain)?;
         let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
-        Ok(Self { decoder: Decoder::Other(Box::new(decoder)), stored_size, orientation })
+        let geometry = Geometry { stored: decoder.dimensions().into(), orientation };
+        Ok(Self { geometry, decoder: Some(Box::new(decoder)) })
     }
+}
 
-    fn size(&self) -> [u32; 2] {
-        use Orientation::{Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
-        let [width, height] = self.stored_size;
-        match self.orientation {
-            Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH => [height, width],
-            _ => [width, height],
-        }
-    }
-
-    fn decode(self) -> Result<RgbImage> {
-        let mut picture = match self.decoder {
-            Decoder::Jpeg(mut decoder) => {
-                let mut pixels = RgbImage::new(self.stored_size[0], self.stored_size[1]);
-                decoder.decode_into(&mut pixels).context(UNREADABLE)?;
-                DynamicImage::from(pixels)
-            }
-            Decoder::Other(decoder) => DynamicImage::from_decoder(decoder).context(UNREADABLE)?,
-        };
-        picture.apply_orientation(self.orientation);
-        Ok(picture.into_rgb8())
+fn explain(error: ImageError) -> Error {
+    match error {
+        ImageError::Unsupported(_) => Error::new(format!("{error}; save the photo as a PNG")),
+        _ => Error::new(error).within(UNREADABLE),
     }
 }
 
 /// The whole picture as RGB, or an error: never part of one. The caller names the file.
 pub(crate) fn decode(bytes: &[u8], exif: Exif) -> Result<RgbImage> {
-    Opened::new(Cursor::new(bytes), exif)?.decode()
+    // A PNG is whole without its last chunk, which only says that it ends.
+    let is_png = image::guess_format(bytes).is_ok_and(|format| format == ImageFormat::Png);
+    let ended =
+        if is_png && !bytes.ends_with(PNG_END) { Cow::from([bytes, PNG_END].concat()) } else { Cow::from(bytes) };
+    let Opened { geometry, decoder } = Opened::new(Cursor::new(&*ended))?;
+    let mut picture = match decoder {
+        Some(decoder) => DynamicImage::from_decoder(decoder).map_err(explain)?,
+        None => jpeg::decode(bytes, geometry.stored)?.into(),
+    };
+    if exif == Exif::Apply {
+        picture.apply_orientation(geometry.orientation);
+    }
+    Ok(picture.into_rgb8())
 }
 
-/// The `[width, height]` that [`decode`] would give, from the header alone.
-pub(crate) fn size(path: &Path, exif: Exif) -> Result<[u32; 2]> {
-    let file = File::open(path).at(path)?;
-    Ok(Opened::new(BufReader::new(file), exif).map_err(|error| error.within(path.display()))?.size())
+/// From the header alone.
+pub(crate) fn geometry(path: &Path) -> Result<Geometry> {
+    let file = BufReader::new(File::open(path).at(path)?);
+    Ok(Opened::new(file).map_err(|error| error.within(path.display()))?.geometry)
 }
 
 /// Fails unless a photo has the size that its annotations state.
 pub(crate) fn check_size(stated: [u32; 2], found: [u32; 2]) -> Result<()> {
-    if stated == found {
-        return Ok(());
+    let ([width, height], [across, down]) = (stated, found);
+    if stated != found {
+        let turned = if stated == [down, across] { ", as after an EXIF rotation" } else { "" };
+        bail!("the annotations say {width}×{height}, the photo is {across}×{down}{turned}: {}", BoxFrame::ADVICE);
     }
-    let sizes = format!("the annotations say {}×{}, the photo is {}×{}", stated[0], stated[1], found[0], found[1]);
-    if stated == [found[1], found[0]] {
-        bail!("{sizes}: width and height are swapped, as by an EXIF rotation";
-            "`--exif apply` is for boxes drawn on the upright picture, `--exif ignore` for boxes on the stored pixels");
-    }
-    bail!("{sizes}"; "use the photos that were annotated, or rescale the boxes and sizes to these")
+    Ok(())
 }
 
 /// Whether the file is named like a photo. Hidden files, such as the `._*` that macOS leaves, are not.

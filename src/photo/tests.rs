@@ -2,9 +2,10 @@ use image::{ImageBuffer, Luma, Rgb};
 
 use super::*;
 
-/// Pillow's encodings of [`picture`], of kinds that `image` does not write.
+/// Pillow's encodings of [`picture`] and of noise, of kinds that `image` does not write.
 const CMYK: &[u8] = include_bytes!("../../tests/data/photos/cmyk.jpg");
 const PROGRESSIVE: &[u8] = include_bytes!("../../tests/data/photos/progressive.jpg");
+const PROGRESSIVE_NOISE: &[u8] = include_bytes!("../../tests/data/photos/progressive-noise.jpg");
 const PALETTE: &[u8] = include_bytes!("../../tests/data/photos/palette.png");
 
 const FORMATS: [ImageFormat; 6] =
@@ -60,6 +61,60 @@ fn a_photo_cut_short_is_never_half_decoded() {
 }
 
 #[test]
+fn a_jpeg_that_has_lost_data_is_refused_whatever_it_ends_with() {
+    let noise = ImageBuffer::from_fn(96, 96, |x, y| Luma([(x * x * 31 + y * y * 57 + x * y) as u8]));
+    for whole in [&encoded(DynamicImage::from(noise).to_rgb8(), ImageFormat::Jpeg)[..], PROGRESSIVE_NOISE] {
+        let scan = whole.windows(2).rposition(|marker| marker == [0xff, 0xda]).unwrap() + 14;
+        let [third, half] = [3, 2].map(|part| scan + (whole.len() - scan) / part);
+        let damaged = [
+            [&whole[..half], b"\xff\xd9"].concat(),
+            [&whole[..third], &whole[(half + whole.len()) / 2..]].concat(),
+            [&whole[..third], &[0; 20_000]].concat(),
+            whole[..scan - 14].to_vec(),
+        ];
+        for (case, bytes) in damaged.iter().enumerate() {
+            assert!(decode(bytes, Exif::Apply).is_err(), "case {case} of {} bytes", whole.len());
+        }
+    }
+}
+
+#[test]
+fn a_jpeg_whose_picture_is_whole_is_read_whatever_surrounds_it() {
+    for whole in [&encoded(picture(), ImageFormat::Jpeg)[..], PROGRESSIVE, CMYK] {
+        let (intact, end) = (decode(whole, Exif::Apply).unwrap(), whole.len() - 2);
+        let tables = whole.windows(2).position(|marker| marker == [0xff, 0xc4]).unwrap();
+        let odd = [
+            whole[..end].to_vec(),
+            [&whole[..end], &[0; 500]].concat(),
+            [whole, b"a phone's video \xff\xda\xff\xd8"].concat(),
+            [&whole[..tables], b"stray bytes", &whole[tables..]].concat(),
+            [&whole[..end], b"\0\0\0\0\0", &whole[end..]].concat(),
+        ];
+        for (case, bytes) in odd.iter().enumerate() {
+            assert!(decode(bytes, Exif::Apply).unwrap() == intact, "case {case} of {} bytes", whole.len());
+        }
+    }
+}
+
+#[test]
+fn a_box_turns_as_its_pixels_do() {
+    use Orientation::{Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
+    for orientation in [Rotate90, Rotate270, Rotate90FlipH, Rotate270FlipH] {
+        let mut picture = DynamicImage::from(ImageBuffer::from_fn(7, 4, |x, y| Luma([u8::from((x, y) == (5, 1))])));
+        picture.apply_orientation(orientation);
+        let (x, y, _) = picture
+            .to_luma8()
+            .enumerate_pixels()
+            .map(|(x, y, pixel)| (x, y, pixel[0]))
+            .find(|pixel| pixel.2 == 1)
+            .unwrap();
+        let [stored, upright] = [(5, 1), (x, y)].map(|(x, y)| [x, y, x + 1, y + 1].map(|edge| edge as f32).into());
+        let geometry = Geometry { stored: [7, 4], orientation };
+        assert_eq!([geometry.turned(stored, Exif::Apply), geometry.turned(upright, Exif::Ignore)], [upright, stored]);
+    }
+}
+
+#[test]
 fn exif_rotation_is_applied_only_on_request() {
     let jpeg = encoded(picture(), ImageFormat::Jpeg);
     let turn_right = b"\xff\xe1\0\x22Exif\0\0MM\0\x2a\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
@@ -69,13 +124,13 @@ fn exif_rotation_is_applied_only_on_request() {
 
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, rotated).unwrap();
-    assert_eq!([Exif::Apply, Exif::Ignore].map(|exif| size(file.path(), exif).unwrap()), [[16, 32], [32, 16]]);
+    assert_eq!([Exif::Apply, Exif::Ignore].map(|exif| geometry(file.path()).unwrap().size(exif)), [[16, 32], [32, 16]]);
 }
 
 #[test]
 fn a_wrong_size_is_reported_with_both() {
     let message = |found| check_size([32, 16], found).unwrap_err().to_string();
-    assert_eq!(message([64, 32]), "the annotations say 32×16, the photo is 64×32");
+    assert!(message([64, 32]).starts_with("the annotations say 32×16, the photo is 64×32: `--box-frame"));
     assert!(message([16, 32]).contains("EXIF"));
     assert!(check_size([32, 16], [32, 16]).is_ok());
 }

@@ -5,4 +5,4 @@ pub(crate) mod page;
 mod picture;
 pub(crate) mod tensorboard;
 
-pub(crate) use picture::draw;
+pub(crate) use picture::{draw, save};

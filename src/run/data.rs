@@ -4,11 +4,37 @@ use std::path::Path;
 
 use super::Run;
 use crate::cache::{self, Cache, LabelledCache};
-use crate::dataset;
-use crate::error::{Result, bail};
+use crate::dataset::{self, ReadOptions};
+use crate::error::{Error, Result, bail};
 use crate::progress::Progress;
-use crate::scene::{Scene, TRAIN, VAL};
-use crate::text::few;
+use crate::settings::Settings;
+
+/// Goes with advice that names a dataset's flags, which `--labels` does not take.
+const EXPORT: &str =
+    "`relcache inspect DATASET --export FILE` takes a dataset's flags, and writes labels that need none";
+
+/// Passes on what a dataset's reader says, with [`EXPORT`] where that names a flag.
+struct WithoutFlags<'a>(&'a dyn Progress);
+
+impl WithoutFlags<'_> {
+    fn advice(text: &str) -> String {
+        if text.contains(" --") || text.contains("`--") { format!("{text}. {EXPORT}") } else { text.to_owned() }
+    }
+
+    fn error(error: Error) -> Error {
+        error.help().map(Self::advice).into_iter().fold(error.clone(), Error::with_help)
+    }
+}
+
+impl Progress for WithoutFlags<'_> {
+    fn note(&self, message: &str) {
+        self.0.note(&Self::advice(message));
+    }
+
+    fn warn(&self, message: &str) {
+        self.0.warn(&Self::advice(message));
+    }
+}
 
 /// `labels` is a dataset, or a cache for its current labels.
 pub(crate) fn open_data(cache: &Path, labels: Option<&Path>, progress: &dyn Progress) -> Result<LabelledCache> {
@@ -17,14 +43,29 @@ pub(crate) fn open_data(cache: &Path, labels: Option<&Path>, progress: &dyn Prog
         None => LabelledCache::new(cache),
         Some(other) if cache::is_cache(other) => {
             let other = Cache::open(other)?;
-            let scenes: Vec<Scene> = (0..other.labels().len()).map(|image| other.labels().scene(image)).collect();
-            LabelledCache::with_labels(cache, other.labels().vocabulary(), scenes)
+            other.check_finished()?;
+            LabelledCache::with_labels(cache, other.labels().vocabulary(), other.labels().scenes())
         }
         Some(path) => {
-            let dataset = dataset::read(path, &Default::default(), progress)?;
-            LabelledCache::with_labels(cache, &dataset.vocabulary, dataset.scenes)
+            let (options, progress) =
+                (ReadOptions { exif: Some(cache.header().exif), ..Default::default() }, WithoutFlags(progress));
+            let size_of = |image: &str| cache.size_of(&cache.name_for(image));
+            let dataset = dataset::survey(path, &options, &size_of, &progress).map_err(WithoutFlags::error)?;
+            dataset.warn(0, &progress);
+            let mut data = LabelledCache::with_labels(cache, &dataset.vocabulary, dataset.scenes)?;
+            data.dropped = dataset.dropped;
+            Ok(data)
         }
     }
+}
+
+/// The images to train on and to validate on. One without a relation is taken to be unannotated, not empty.
+pub(crate) fn training_images(data: &LabelledCache, settings: &Settings) -> (Vec<usize>, Vec<usize>) {
+    let labels = data.labels();
+    let (mut images, mut held_out) = labels.train_and_val(settings.validation.share);
+    images.retain(|&image| data.has_features(image) && labels.relation_count(image) > 0);
+    held_out.retain(|&image| labels.relation_count(image) > 0);
+    (images, held_out)
 }
 
 impl Run {
@@ -57,28 +98,5 @@ impl Run {
             );
         }
         Ok(data.shuffled(self.spec.settings.diagnostics.shuffle_features))
-    }
-
-    /// A split's images. With `unchanged`, its labels must be those that the run recorded.
-    pub(crate) fn images_of(&self, data: &LabelledCache, split: &str, unchanged: bool) -> Result<Vec<usize>> {
-        let labels = data.labels();
-        let (images, source) = match labels.images_of(split) {
-            none if none.is_empty() && split == VAL => {
-                (labels.train_and_val(self.spec.settings.validation.share).1, TRAIN)
-            }
-            images => (images, split),
-        };
-        if images.is_empty() {
-            bail!("the labels have no split \"{split}\""; "their splits are {}", few(labels.split_names(), 10));
-        }
-        if let Some(difference) =
-            self.manifest.split_difference(source, labels.digests().get(source)).filter(|_| unchanged)
-        {
-            bail!(
-                "the labels have changed since {} was trained: {difference}", self.dir.display();
-                "name the labels to score against with --labels: a dataset, or {} for its current ones", data.cache().dir().display()
-            );
-        }
-        Ok(images)
     }
 }

@@ -3,16 +3,20 @@
 mod data;
 mod log;
 mod manifest;
+mod roster;
 mod scoring;
+mod selection;
 mod weights;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub(crate) use data::open_data;
+pub(crate) use data::{open_data, training_images};
 pub(crate) use log::Epoch;
 pub(crate) use manifest::{CacheRecord, Manifest, Place};
+pub(crate) use roster::{Overlap, Roster};
 pub use scoring::EvalOptions;
+pub(crate) use selection::Selection;
 pub(crate) use weights::{read_checked, write_checked};
 
 use crate::cache::ClassLayer;
@@ -28,6 +32,7 @@ const LOG: &str = "metrics.jsonl";
 const SETTINGS: &str = "settings.toml";
 const PRIOR: &str = "prior.safetensors";
 const SCALING: &str = "scaling.safetensors";
+const IMAGES: &str = "images.safetensors";
 const CLASSES: &str = "classes.safetensors";
 
 const SETTINGS_NOTE: &str = "# This run's settings, for `relcache train --config`. The run itself reads run.json.";
@@ -45,12 +50,19 @@ pub(crate) fn is_run(path: &Path) -> bool {
     path.join(MANIFEST).is_file()
 }
 
+/// Whether training has left anything in the folder.
+pub(crate) fn has_progress(dir: &Path) -> bool {
+    [HEAD, CHECKPOINT, LOG].iter().any(|name| dir.join(name).exists())
+}
+
 /// A run folder, opened for evaluation and prediction. It may be moved or copied to another machine.
 #[derive(Clone)]
 pub struct Run {
     pub(crate) dir: PathBuf,
     pub(crate) manifest: Manifest,
     pub(crate) spec: Arc<ModelSpec>,
+    /// Runs of the first release have none.
+    pub(crate) roster: Option<Arc<Roster>>,
 }
 
 impl Run {
@@ -77,7 +89,8 @@ impl Run {
         let (prior, scaling) = (Prior::read(&required(PRIOR)?, vocabulary)?, Scaling::read(&required(SCALING)?)?);
         let spec =
             ModelSpec::new(manifest.settings.clone(), vocabulary.clone(), layout, class_layer, prior, scaling)?.into();
-        Ok(Self { dir: dir.to_owned(), manifest, spec })
+        let roster = file(IMAGES)?.as_ref().map(Roster::read).transpose()?.map(Arc::new);
+        Ok(Self { dir: dir.to_owned(), manifest, spec, roster })
     }
 
     /// The class names, in the order of the model's outputs.
@@ -106,6 +119,7 @@ impl Run {
         files.extend(
             self.spec.class_layer.as_ref().map(ClassLayer::to_bytes).transpose()?.map(|bytes| (CLASSES, bytes)),
         );
+        files.extend(self.roster.as_deref().map(Roster::to_bytes).transpose()?.map(|bytes| (IMAGES, bytes)));
         self.manifest.files = files.iter().map(|(name, bytes)| ((*name).to_owned(), checksum(bytes))).collect();
         let settings = toml::to_string(&self.manifest.settings).expect("settings came from TOML");
         files.push((SETTINGS, format!("{SETTINGS_NOTE}\n{settings}").into()));

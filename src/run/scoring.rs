@@ -4,15 +4,14 @@ use std::path::PathBuf;
 
 use serde::de::IgnoredAny;
 
-use super::{HEAD, Run, read_checked};
-use crate::cache::LabelledCache;
+use super::{HEAD, Run, Selection, read_checked};
 use crate::device::{Compute, Device, guard};
 use crate::error::{ErrorKind, Result, bail};
 use crate::infer::{Evaluation, Ranker};
-use crate::metrics::{Protocol, Rules, Seen, Summary};
+use crate::metrics::{Protocol, Rules, Summary};
 use crate::model::{Limit, Model};
 use crate::progress::Progress;
-use crate::scene::{Scene, TEST, TRAIN, Task};
+use crate::scene::{Scene, TEST, Task};
 
 /// What [`Run::evaluate`] scores, and how.
 #[derive(Clone, Debug)]
@@ -55,6 +54,9 @@ impl Run {
     /// The best epoch's weights, on the device.
     pub(crate) fn model(&self, device: &Device) -> Result<Model> {
         let path = self.dir.join(HEAD);
+        if !path.exists() && !self.history()?.is_empty() {
+            bail!("{} is missing", path.display(); "copy it back; `relcache train --resume` restores it if the checkpoint holds the kept epoch");
+        }
         if !path.exists() {
             bail!("{} has no {HEAD} yet: no epoch has finished", self.dir.display(); "`relcache train --resume` goes on with it");
         }
@@ -76,14 +78,19 @@ impl Run {
 
     /// Scores the run's best weights: one summary a task, with the frequency prior's figures as its baseline.
     pub fn evaluate(&self, options: &EvalOptions, progress: &dyn Progress) -> Result<Vec<Summary>> {
-        let data = self.data(options.cache.as_deref(), options.labels.as_deref(), progress)?;
-        self.evaluate_on(&data, options, &Device::open(options.compute, progress)?, &mut |_, _, _| {}, progress)
+        self.evaluate_on(
+            &self.select(options, progress)?,
+            options,
+            &Device::open(options.compute, progress)?,
+            &mut |_, _, _| {},
+            progress,
+        )
     }
 
     /// `observe` is shown each image's truth and prediction, both numbered in the labels' vocabulary.
     pub(crate) fn evaluate_on(
         &self,
-        data: &LabelledCache,
+        Selection { data, split, images, trained_on }: &Selection,
         options: &EvalOptions,
         device: &Device,
         observe: &mut dyn FnMut(Task, &Scene, Option<&Scene>),
@@ -94,11 +101,8 @@ impl Run {
         let asked: indexmap::IndexSet<Task> = options.tasks.iter().copied().collect();
         let tasks = if asked.is_empty() { spec.tasks() } else { Vec::from_iter(asked) };
         tasks.iter().try_for_each(|&task| spec.check_serves(task))?;
-        let images = self.images_of(data, &options.split, options.labels.is_none())?;
         data.verify(images.iter().copied(), progress)?;
-        let (labels, mut seen) = (data.labels(), Seen::default());
-        let trained_on = labels.images_of(TRAIN);
-        trained_on.iter().for_each(|&image| seen.add(&labels.scene(image)));
+        let seen = self.seen(data.labels().vocabulary());
 
         let mut limit = Limit::for_ranking(spec, device);
         let outcome = self.model(device).and_then(|model| {
@@ -110,16 +114,18 @@ impl Run {
                 per_pair,
                 ..Ranker::new(spec, &model)
             };
-            let seen = (!trained_on.is_empty()).then_some(&seen);
-            let evaluation = Evaluation { ranker: &ranker, data, images: &images, split: &options.split, rules, seen };
+            let evaluation = Evaluation { ranker: &ranker, data, images, split, rules, seen: Some(&seen) };
             let run = |&task: &Task| {
-                evaluation.run(task, &mut limit, &mut |truth, found| observe(task, truth, found), progress)
+                let mut summary =
+                    evaluation.run(task, &mut limit, &mut |truth, found| observe(task, truth, found), progress)?;
+                (summary.about.images_trained_on, summary.about.dropped) = (Some(*trained_on), data.dropped.clone());
+                Ok(summary)
             };
             tasks.iter().map(run).collect()
         });
         outcome.map_err(|error| match error.kind() {
             ErrorKind::OutOfMemory => device.too_small("this run's head", |host| {
-                Ranker::new(spec, &self.model(host)?).trial(data, &images, &tasks, limit.smallest())
+                Ranker::new(spec, &self.model(host)?).trial(data, images, &tasks, limit.smallest())
             }),
             _ => error,
         })

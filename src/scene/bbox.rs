@@ -56,6 +56,12 @@ impl BBox {
         if both > 0.0 { both / (self.area() + other.area() - both) } else { 0.0 }
     }
 
+    /// The most that one of its edges is from the same edge of the other.
+    pub(crate) fn distance(&self, other: &Self) -> f32 {
+        let edges = <[f32; 4]>::from(*self).into_iter().zip(<[f32; 4]>::from(*other));
+        edges.fold(0.0, |most, (a, b)| most.max((a - b).abs()))
+    }
+
     /// The smallest box around both.
     pub(crate) fn union(&self, other: &Self) -> Self {
         Self::new(self.x1.min(other.x1), self.y1.min(other.y1), self.x2.max(other.x2), self.y2.max(other.y2))

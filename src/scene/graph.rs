@@ -97,6 +97,10 @@ impl Scene {
         });
     }
 
+    pub fn move_boxes(&mut self, to: impl Fn(BBox) -> BBox) {
+        self.objects.iter_mut().for_each(|object| object.bbox = to(object.bbox));
+    }
+
     pub fn boxes(&self) -> Vec<BBox> {
         self.objects.iter().map(|object| object.bbox).collect()
     }

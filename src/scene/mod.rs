@@ -1,13 +1,17 @@
 //! Boxes, scene graphs and vocabularies: the words that every other module speaks.
 
 mod bbox;
+mod dropped;
+mod frame;
 mod graph;
 mod split;
 mod task;
 mod vocabulary;
 
 pub use bbox::BBox;
+pub(crate) use dropped::{Cause, Dropped};
+pub(crate) use frame::{BoxFormat, BoxFrame, BoxUnits, same_shape};
 pub(crate) use graph::{Exif, Object, Relation, Scene};
-pub(crate) use split::{TEST, TRAIN, VAL, name_hash, name_share};
+pub(crate) use split::{TEST, TRAIN, VAL, is_held_out, name_hash, name_share, split_members};
 pub use task::Task;
 pub(crate) use vocabulary::Vocabulary;

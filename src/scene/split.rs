@@ -16,3 +16,19 @@ pub(crate) fn name_hash(purpose: &str, name: &str) -> u64 {
 pub(crate) fn name_share(purpose: &str, name: &str) -> f64 {
     (name_hash(purpose, name) >> 11) as f64 / (1u64 << 53) as f64
 }
+
+/// Whether an image of train is among the `share` that stands in for a val split.
+pub(crate) fn is_held_out(name: &str, share: f64) -> bool {
+    name_share(VAL, name) < share
+}
+
+/// The positions of a split's images among these names and splits. Without a val split, `val` is the held-out `share`.
+pub(crate) fn split_members<'a>(
+    images: impl Iterator<Item = (&'a str, &'a str)> + Clone,
+    split: &str,
+    share: f64,
+) -> Vec<usize> {
+    let held_out = split == VAL && images.clone().all(|(_, own)| own != VAL);
+    let is_member = |name, own: &str| if held_out { own == TRAIN && is_held_out(name, share) } else { own == split };
+    images.enumerate().filter(|&(_, (name, own))| is_member(name, own)).map(|(position, _)| position).collect()
+}

@@ -18,25 +18,55 @@ pub(crate) fn is_leftover(name: &str) -> bool {
 
 /// Writes `path`, replacing what is there and making its folder.
 pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
-    place(path, bytes, |file| file.persist(path).map(drop).map_err(|error| error.error))
+    place(path, |mut file| file.write_all(bytes), |file| replace(file, path))
+}
+
+/// Writes a file that the user named. A link is followed, and a pipe or a device is written to as it is.
+pub(crate) fn export(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> Result<()> {
+    match path.metadata() {
+        Err(_) => place(path, fill, |file| replace(file, path)),
+        Ok(old) if old.is_file() => {
+            let path = &path.canonicalize().at(path)?;
+            place(
+                path,
+                |file| file.set_permissions(old.permissions()).and_then(|()| fill(file)),
+                |file| replace(file, path),
+            )
+        }
+        Ok(_) => {
+            File::create(path).and_then(|file| fill(&file)).context(format_args!("cannot write {}", path.display()))
+        }
+    }
+}
+
+fn replace(file: NamedTempFile, path: &Path) -> io::Result<()> {
+    file.persist(path).map(drop).map_err(|error| error.error)
 }
 
 /// Writes `path` unless it exists. Of writers that race, exactly one wins.
 pub(crate) fn write_new(path: &Path, bytes: &[u8]) -> Result<()> {
-    place(path, bytes, |file| match file.persist_noclobber(path) {
-        Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(lost.error),
-        _ => Ok(()),
-    })
+    place(
+        path,
+        |mut file| file.write_all(bytes),
+        |file| match file.persist_noclobber(path) {
+            Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(lost.error),
+            _ => Ok(()),
+        },
+    )
 }
 
-fn place(path: &Path, bytes: &[u8], rename: impl FnOnce(NamedTempFile) -> io::Result<()>) -> Result<()> {
+fn place(
+    path: &Path,
+    fill: impl FnOnce(&File) -> io::Result<()>,
+    rename: impl FnOnce(NamedTempFile) -> io::Result<()>,
+) -> Result<()> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let attempt = || {
         fs::create_dir_all(folder)?;
         // The umask decides who may read it, as for any other file.
         let file =
             tempfile::Builder::new().prefix(PREFIX).permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
-        file.as_file().write_all(bytes)?;
+        fill(file.as_file())?;
         file.as_file().sync_all()?;
         rename(file)?;
         match File::open(folder)?.sync_all() {

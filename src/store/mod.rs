@@ -7,7 +7,7 @@ mod tensors;
 use std::fmt::Display;
 use std::path::Path;
 
-pub(crate) use atomic::{is_leftover, write, write_new};
+pub(crate) use atomic::{export, is_leftover, write, write_new};
 pub(crate) use tensors::{Column, TensorFile, TensorWriter};
 
 use crate::error::{Error, ErrorKind};

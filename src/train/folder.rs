@@ -1,18 +1,36 @@
 //! Taking hold of a run folder, without ever overwriting a run or continuing it as something else.
 
 use std::fs::{File, TryLockError};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::error::{Context, Result, bail};
 use crate::progress::Progress;
-use crate::run::{Manifest, file_in_the_way, is_run};
+use crate::run::{HEAD, Manifest, file_in_the_way, has_progress, is_run};
 use crate::scene::{TRAIN, VAL};
 use crate::store::is_leftover;
 
-/// The folder is this process's for as long as the returned file lives.
-pub(super) fn hold(dir: &Path, resume: bool, progress: &dyn Progress) -> Result<File> {
+const LOCK: &str = ".lock";
+
+/// While it lives, the folder is this process's. One that never became a run is then left as it was found.
+pub(super) struct Held {
+    dir: PathBuf,
+    made_the_folder: bool,
+    _lock: File,
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        if !is_run(&self.dir) {
+            // What cannot be removed stands in no later run's way.
+            let _ = std::fs::remove_file(self.dir.join(LOCK));
+            let _ = self.made_the_folder.then(|| std::fs::remove_dir(&self.dir));
+        }
+    }
+}
+
+pub(super) fn hold(dir: &Path, resume: bool, progress: &dyn Progress) -> Result<Held> {
+    let (made_the_folder, path) = (!dir.exists(), dir.join(LOCK));
     std::fs::create_dir_all(dir).at(dir)?;
-    let path = dir.join(".lock");
     let lock = File::options().create(true).append(true).open(&path).at(&path)?;
     match lock.try_lock() {
         Ok(()) => {}
@@ -23,7 +41,8 @@ pub(super) fn hold(dir: &Path, resume: bool, progress: &dyn Progress) -> Result<
             progress.warn(&format!("cannot lock {} against a second trainer: {error}", dir.display()))
         }
     }
-    if is_run(dir) && !resume {
+    let held = Held { dir: dir.to_owned(), made_the_folder, _lock: lock };
+    if is_run(dir) && has_progress(dir) && !resume {
         bail!("{} already holds a run", dir.display(); "go on with it with --resume, or use another --run");
     }
     if let Some(name) = file_in_the_way(dir).filter(|_| !is_run(dir)) {
@@ -34,7 +53,7 @@ pub(super) fn hold(dir: &Path, resume: bool, progress: &dyn Progress) -> Result<
     {
         std::fs::remove_file(entry.path()).at(&entry.path())?;
     }
-    Ok(lock)
+    Ok(held)
 }
 
 /// An error that lists all that differs, unless `now` would train exactly what `then` was training.
@@ -50,9 +69,10 @@ pub(super) fn check_resumable(dir: &Path, then: &Manifest, now: &Manifest) -> Re
             .push("the cache's features come from other photos, or from detections under other class names".into());
     }
     if !differences.is_empty() {
+        let weights = dir.join(HEAD).exists().then(|| format!(", from its weights with --init {}", dir.display()));
         bail!(
             "cannot resume {}: {}", dir.display(), differences.join("; ");
-            "resume it as it was, or start a new run from its weights with --init {}", dir.display()
+            "resume it as it was, or start a new run{}", weights.unwrap_or_default()
         );
     }
     Ok(())

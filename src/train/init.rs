@@ -4,7 +4,7 @@ use serde::de::IgnoredAny;
 
 use crate::device::fill;
 use crate::error::{Result, bail};
-use crate::model::{Axis, ModelSpec, Parameters};
+use crate::model::{Axis, ModelSpec, ObjectClassifier, Parameters};
 use crate::progress::Progress;
 use crate::run::{HEAD, Run, read_checked};
 use crate::scene::Vocabulary;
@@ -19,6 +19,20 @@ pub(super) fn check(from: &Run, to: &Run) -> Result<()> {
         key.is_some_and(|key| to.spec.head.shapes_weights(key))
     };
     differences.extend(old.differences(new).into_iter().filter(shaping));
+    let grid = |spec: &ModelSpec| match spec.cells() {
+        0 => "no grid".to_owned(),
+        _ => format!("a grid {} wide", spec.layout.grid_width),
+    };
+    if differences.is_empty() && grid(&from.spec) != grid(&to.spec) {
+        bail!(
+            "{}'s weights do not fit this run: the grids differ, as this cache has {} and that run had {}",
+            from.dir.display(), grid(&to.spec), grid(&from.spec);
+            "import the features with the same grid, or leave out --init"
+        );
+    }
+    if !from.dir.join(HEAD).exists() {
+        bail!("{} has no {HEAD} to start from", from.dir.display());
+    }
     if !differences.is_empty() {
         bail!(
             "{}'s weights do not fit this run: here {}", from.dir.display(), differences.join(", ");
@@ -54,6 +68,16 @@ pub(super) fn carry_over(from: &Run, spec: &ModelSpec, parameters: &Parameters, 
     let mut weights = parameters.to_host();
     for parameter in &parameters.list {
         let (places, shape): (Vec<_>, Vec<_>) = parameter.axes.iter().map(|&axis| along(axis)).unzip();
+        if file.shape(&parameter.name) != Some(&shape) {
+            bail!(
+                "{}'s weights do not fit this run: it has no {} of the shape {shape:?}",
+                from.dir.display(),
+                parameter.name
+            );
+        }
+        // A weight that this model multiplies by another gain has to count as much as it did.
+        let gain =
+            ObjectClassifier::gain_of(&parameter.name, &from.spec) / ObjectClassifier::gain_of(&parameter.name, spec);
         let stored = file.column::<f32>(&parameter.name, &shape)?;
         let sources = places.iter().zip(&shape).fold(vec![Some(0)], |outer, (places, len)| {
             outer
@@ -62,7 +86,7 @@ pub(super) fn carry_over(from: &Run, spec: &ModelSpec, parameters: &Parameters, 
                 .collect()
         });
         for (weight, source) in weights[parameter.span.clone()].iter_mut().zip(sources) {
-            *weight = source.map_or(*weight, |source| stored[source]);
+            *weight = source.map_or(*weight, |source| stored[source] * gain as f32);
         }
     }
     fill(&parameters.weights, &weights);

@@ -5,6 +5,7 @@ mod folder;
 mod init;
 mod learner;
 mod optimizer;
+mod resume;
 mod state;
 mod step;
 #[cfg(test)]
@@ -12,7 +13,6 @@ mod tests;
 mod trainer;
 mod upload;
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -23,15 +23,17 @@ use crate::device::{Compute, Device};
 use crate::error::{Result, bail};
 use crate::model::{ModelSpec, default_layers};
 use crate::progress::Progress;
-use crate::run::{CHECKPOINT, CacheRecord, Manifest, Place, Run, is_run, open_data};
-use crate::scene::Vocabulary;
+use crate::run::{
+    CHECKPOINT, CacheRecord, Epoch, HEAD, Manifest, Place, Roster, Run, has_progress, is_run, open_data,
+    training_images,
+};
+use crate::scene::{Cause, Dropped, TEST, VAL, Vocabulary};
 use crate::settings::{Layers, Settings};
 use crate::text::{count, few};
 pub(crate) use fit::first_limit;
+use resume::Resumption;
 use trainer::Trainer;
 pub(crate) use upload::plan;
-
-const NOT_FINITE: &str = "the last good checkpoint is kept; try a lower optimizer.learning_rate, or set optimizer.clip";
 
 const FEW_STEPS: usize = 500;
 
@@ -77,6 +79,27 @@ pub struct TrainReport {
     pub validation_score: Option<f64>,
     /// The share of the steps' time that went to waiting for data.
     pub waiting_share: f64,
+    /// What was left out of the labels, and of the training split.
+    pub(crate) dropped: Dropped,
+}
+
+impl TrainReport {
+    fn of(history: &[Epoch], parameters: usize, peak_memory_bytes: u64) -> Self {
+        let total = |of: fn(&Epoch) -> f64| history.iter().map(of).sum::<f64>();
+        let seconds = total(|epoch| epoch.waiting_seconds + epoch.computing_seconds);
+        let best = history.iter().rfind(|epoch| epoch.best);
+        Self {
+            epochs: history.len(),
+            steps: history.last().map_or(0, |epoch| epoch.step),
+            images_per_second: total(|epoch| epoch.images as f64) / seconds,
+            peak_memory_bytes,
+            parameters,
+            best_epoch: best.map_or(0, |best| best.epoch),
+            validation_score: best.and_then(|best| best.validation_score),
+            waiting_share: total(|epoch| epoch.waiting_seconds) / seconds,
+            dropped: Dropped::default(),
+        }
+    }
 }
 
 /// Trains a head from `cache` into the folder `run`.
@@ -89,7 +112,7 @@ pub fn train(
     let job = Job::open(cache.as_ref(), run.as_ref(), options, progress)?;
     let _held = job.verify()?;
     let (run, init) = job.count()?;
-    job.run_loop(run, init.as_ref())
+    Ok(TrainReport { dropped: job.dropped(), ..job.run_loop(run, init.as_ref())? })
 }
 
 /// One call of [`train`], once all that it needs is open.
@@ -139,8 +162,8 @@ impl<'a> Job<'a> {
         })
     }
 
-    /// Checks the shards, and that the folder may be written to. It is ours for as long as the returned file lives.
-    fn verify(&self) -> Result<File> {
+    /// Checks the shards, and that the folder may be written to. It is ours for as long as the result lives.
+    fn verify(&self) -> Result<folder::Held> {
         self.data.verify(self.images.iter().chain(&self.held_out).copied(), self.progress)?;
         folder::hold(self.dir, self.resume, self.progress)
     }
@@ -157,33 +180,69 @@ impl<'a> Job<'a> {
         let mut manifest = Manifest::new(self.settings.clone(), record, labels.digests(), labels.vocabulary().clone());
         manifest.labels = self.labels.as_ref().map(|path| Place::new(path, dir)).transpose()?;
         let mut spec = ModelSpec::for_training(self.settings.clone(), &self.data, &self.images)?;
+        let mut roster = Some(Arc::new(Roster::of(&self.data, &self.images)));
+        roster.iter().for_each(|roster| self.warn_of_leaks(roster));
         // Under the lock, look again: another trainer may have begun and ended in between.
-        if is_run(dir) {
+        if is_run(dir) && has_progress(dir) {
             let earlier = Run::open(dir)?;
             folder::check_resumable(dir, &earlier.manifest, &manifest)?;
             // The prompts' embeddings may have been computed again since, on another device.
             (spec.class_layer, spec.scaling) = (earlier.spec.class_layer.clone(), earlier.spec.scaling.clone());
-            (manifest.splits, manifest.init) = (earlier.manifest.splits, earlier.manifest.init);
+            (manifest.splits, manifest.init, roster) = (earlier.manifest.splits, earlier.manifest.init, earlier.roster);
         }
-        let init = self.init.as_ref().filter(|_| !dir.join(CHECKPOINT).exists()).map(Run::open).transpose()?;
+        let is_untrained = [CHECKPOINT, HEAD].iter().all(|name| !dir.join(name).exists());
+        let init = self.init.as_ref().filter(|_| is_untrained).map(Run::open).transpose()?;
         if let Some(init) = &init {
             spec.scaling = init.spec.scaling.clone();
             manifest.init = Some(Place::new(&init.dir, dir)?);
         }
-        let run = Run { dir: dir.to_owned(), manifest, spec: spec.into() };
+        let run = Run { dir: dir.to_owned(), manifest, spec: spec.into(), roster };
         init.iter().try_for_each(|init| init::check(init, &run))?;
         Ok((run, init))
     }
 
     /// Proves that the run fits its budget, writes its folder, and trains.
     fn run_loop(&self, mut run: Run, init: Option<&Run>) -> Result<TrainReport> {
+        let resumption = resume::plan(&run)?;
+        if let Resumption::Finished(report) = resumption {
+            self.progress.note(&format!("{} has finished, so there is nothing to train", self.dir.display()));
+            return Ok(report);
+        }
         let spec = Arc::clone(&run.spec);
         let loader = spec.loader(&self.data, &self.images);
         self.introduce(&spec, spec.settings.epochs * loader.steps_per_epoch());
         let learner = fit::fit(&spec, loader, &self.device, self.progress)?;
         init.iter().try_for_each(|init| init::carry_over(init, &spec, &learner.model.parameters, self.progress))?;
         run.write()?;
-        Trainer::start(&run, loader, &self.held_out, learner, &self.device, self.progress)?.run()
+        let trainer = Trainer::start(&run, loader, &self.held_out, learner, &self.device, self.progress)?;
+        if matches!(resumption, Resumption::RestoreHead) {
+            trainer.restore_head()?;
+        }
+        trainer.run()
+    }
+
+    /// The same photo under two names is the one leak that the labels do not show.
+    fn warn_of_leaks(&self, roster: &Roster) {
+        for (split, images) in [(VAL, self.held_out.clone()), (TEST, self.data.labels().images_of(TEST))] {
+            let overlap = roster.overlap(&self.data, images);
+            if overlap.trained_on() > 0 {
+                overlap.say(&self.dir.display().to_string(), Some(split), self.progress);
+            }
+        }
+    }
+
+    fn dropped(&self) -> Dropped {
+        let (labels, mut dropped) = (self.data.labels(), self.data.dropped.clone());
+        for image in labels.train_and_val(self.settings.validation.share).0 {
+            let scene = labels.scene(image);
+            let loops = scene.relations.iter().filter(|relation| relation.subject == relation.object).count();
+            match (self.data.has_features(image), scene.relations.len()) {
+                (false, relations) => dropped.add(Cause::NoFeatures, scene.objects.len(), relations),
+                (true, 0) => dropped.add(Cause::NoRelations, scene.objects.len(), 0),
+                (true, _) => dropped.add(Cause::SelfRelation, 0, loops),
+            }
+        }
+        dropped
     }
 
     fn introduce(&self, spec: &ModelSpec, steps: usize) {
@@ -211,17 +270,15 @@ fn layers(options: &TrainOptions, earlier: Option<&Run>) -> Result<Layers> {
     Ok(layers)
 }
 
-/// The images to train on and to validate on. One without a relation is taken to be unannotated, not empty.
+/// The images to train on and to validate on, of which it says how many there are.
 fn choose_images(
     data: &LabelledCache,
     settings: &Settings,
     progress: &dyn Progress,
 ) -> Result<(Vec<usize>, Vec<usize>)> {
     let labels = data.labels();
-    let (mut images, mut held_out) = labels.train_and_val(settings.validation.share);
-    let all = images.len();
-    images.retain(|&image| data.has_features(image) && labels.relation_count(image) > 0);
-    held_out.retain(|&image| labels.relation_count(image) > 0);
+    let (images, held_out) = training_images(data, settings);
+    let all = labels.train_and_val(settings.validation.share).0.len();
     if images.is_empty() {
         bail!(
             "there is nothing to train on: no image of the train split has both relations and features";

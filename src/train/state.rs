@@ -54,7 +54,7 @@ impl State {
         let moments = optimizer.buffers().map(|(name, buffer)| (name, download::<f32>(buffer)));
         let buffers: Vec<_> = std::iter::once((WEIGHTS, parameters.to_host())).chain(moments).collect();
         if !buffers.iter().all(|(_, values)| values.iter().all(|value| value.is_finite())) {
-            bail!("the weights are not finite after step {}", self.step; "{}", super::NOT_FINITE);
+            bail!("the weights are not finite after step {}", self.step; "{}", not_finite_help(run));
         }
         let mut file = TensorWriter::default();
         buffers.iter().for_each(|(prefix, values)| parameters.write(prefix, values, &mut file));
@@ -71,6 +71,14 @@ impl State {
         parameters.read(WEIGHTS, &file, &parameters.weights)?;
         optimizer.buffers().try_for_each(|(prefix, buffer)| parameters.read(prefix, &file, buffer))?;
         Ok(Some(state))
+    }
+}
+
+pub(super) fn not_finite_help(run: &Path) -> String {
+    let advice = "try a lower optimizer.learning_rate, or set optimizer.clip";
+    match run.join(CHECKPOINT).exists() {
+        true => format!("the last good checkpoint is kept; in another --run, {advice}"),
+        false => format!("nothing was saved; {advice}"),
     }
 }
 

@@ -5,10 +5,10 @@ use std::time::Instant;
 
 use indexmap::IndexMap;
 
+use super::TrainReport;
 use super::learner::Learner;
-use super::state::{State, save_head};
+use super::state::{State, not_finite_help, save_head};
 use super::upload::{Inputs, MicroBatch, Upload, plan};
-use super::{NOT_FINITE, TrainReport};
 use crate::batch::{Loader, Share};
 use crate::device::{Device, OperatorThreads, guard, in_turn};
 use crate::error::{Error, ErrorKind, Result, bail};
@@ -16,7 +16,7 @@ use crate::infer::{Evaluation, Ranker};
 use crate::metrics::{Protocol, Rules};
 use crate::progress::Progress;
 use crate::report::tensorboard::EventWriter;
-use crate::run::{Epoch, Run};
+use crate::run::{Epoch, HEAD, Run};
 use crate::scene::{Task, VAL};
 use crate::text::grouped;
 
@@ -60,6 +60,16 @@ impl<'a> Trainer<'a> {
         Ok(Self { run, loader, held_out, learner, state, saved: Instant::now(), events, device, progress })
     }
 
+    /// Writes the kept weights again, from a checkpoint that ends their epoch.
+    pub fn restore_head(&self) -> Result<()> {
+        self.swap_average()?;
+        let weights = guard(|| Ok(self.learner.model.parameters.to_host()));
+        self.swap_average()?;
+        save_head(&self.run.dir, &self.learner.model.parameters, &weights?, self.state.history.len())?;
+        self.progress.note(&format!("restored {HEAD} from the checkpoint"));
+        Ok(())
+    }
+
     pub fn run(mut self) -> Result<TrainReport> {
         let (epochs, per_epoch) = (self.run.spec.settings.epochs, self.loader.steps_per_epoch());
         for epoch in self.state.history.len() + 1..=epochs {
@@ -75,7 +85,7 @@ impl<'a> Trainer<'a> {
                 _ => error,
             })?;
         }
-        self.report()
+        Ok(TrainReport::of(&self.state.history, self.learner.model.parameters.count(), self.device.peak()?))
     }
 
     /// Trains to step `end`, which ends an epoch. Where memory runs short, the step is tried again with less.
@@ -171,7 +181,7 @@ impl<'a> Trainer<'a> {
         if losses.values().any(|sum| !sum.is_finite()) {
             let steps = (self.state.step - self.state.history.len() * self.loader.steps_per_epoch()) as f64;
             let means = Vec::from_iter(losses.iter().map(|(name, sum)| format!("{name} {}", (sum / steps) as f32)));
-            bail!("the loss is not finite by step {}: {}", self.state.step, means.join(", "); "{NOT_FINITE}");
+            bail!("the loss is not finite by step {}: {}", self.state.step, means.join(", "); "{}", not_finite_help(&self.run.dir));
         }
         self.state.set_losses(losses);
         Ok(())
@@ -264,22 +274,5 @@ impl<'a> Trainer<'a> {
             Ok((task, summary.figures().map(|(name, value)| (name.to_owned(), value)).collect()))
         };
         spec.tasks().into_iter().filter(|_| !self.held_out.is_empty()).map(figures).collect()
-    }
-
-    fn report(&self) -> Result<TrainReport> {
-        let history = &self.state.history;
-        let total = |of: fn(&Epoch) -> f64| history.iter().map(of).sum::<f64>();
-        let seconds = total(|epoch| epoch.waiting_seconds + epoch.computing_seconds);
-        let best = history.iter().rfind(|epoch| epoch.best).expect("the first epoch is always the best so far");
-        Ok(TrainReport {
-            epochs: history.len(),
-            steps: self.state.step,
-            images_per_second: total(|epoch| epoch.images as f64) / seconds,
-            peak_memory_bytes: self.device.peak()?,
-            parameters: self.learner.model.parameters.count(),
-            best_epoch: best.epoch,
-            validation_score: best.validation_score,
-            waiting_share: total(|epoch| epoch.waiting_seconds) / seconds,
-        })
     }
 }

@@ -35,10 +35,10 @@ fn inspect_counts_and_names_every_problem() {
     assert_eq!(
         problems.collect::<Value>(),
         json!([
+            ["turned.png", "wrong_size"],
             ["gone.png", "missing_photo"],
             ["empty.png", "unreadable_photo"],
-            ["cut.png", "unreadable_photo"],
-            ["turned.png", "wrong_size"]
+            ["cut.png", "unreadable_photo"]
         ])
     );
 
@@ -51,6 +51,38 @@ fn inspect_counts_and_names_every_problem() {
     for drawing in sandbox.path("drawn").read_dir().unwrap() {
         assert!(image::open(drawing.unwrap().path()).unwrap().into_rgb8().iter().any(|&value| value > 0));
     }
+}
+
+#[test]
+fn all_is_never_well_without_photos() {
+    let sandbox = riders();
+    std::fs::remove_dir_all(sandbox.path("vrd/sg_test_images")).unwrap();
+    let ran = sandbox.ok("inspect vrd");
+    assert!(ran.stdout.contains("photos not found: 5") && !ran.stdout.contains("no problems"), "{}", ran.stdout);
+    assert_says(&ran.stderr, &["5 of 5 photos missing", "--images"]);
+}
+
+#[test]
+fn an_export_follows_a_link_and_may_go_to_a_pipe() {
+    let sandbox = riders();
+    sandbox.write("old.jsonl", "earlier");
+    std::os::unix::fs::symlink("old.jsonl", sandbox.path("link.jsonl")).unwrap();
+    sandbox.ok("inspect vrd --export link.jsonl");
+    assert!(sandbox.path("link.jsonl").is_symlink());
+    assert!(sandbox.ok("inspect vrd --export /dev/stdout").stdout.as_bytes().starts_with(&sandbox.read("old.jsonl")));
+    assert_eq!(sandbox.json("inspect old.jsonl")["relations"], 5);
+}
+
+#[test]
+fn predicted_fractions_and_dangling_relations_are_scored_as_what_they_are() {
+    let sandbox = riders();
+    let objects =
+        json!([{"label": "horse", "box": [0, "0.25", 0.83, 1]}, {"label": "person", "box": [0.17, 0.05, 0.5, 0.5]}]);
+    let relations = [0, 7].map(|object| json!({"subject": 1, "predicate": "ride", "object": object, "score": "0.5"}));
+    sandbox
+        .write("predicted.jsonl", json!({"image": "good.png", "objects": objects, "relations": relations}).to_string());
+    let figures = sandbox.json("score predicted.jsonl --truth vrd");
+    assert_eq!((&figures["R@50"], &figures["about"]["dropped"]["dangling"]["relations"]), (&json!(0.2), &json!(1)));
 }
 
 #[test]

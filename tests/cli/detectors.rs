@@ -1,10 +1,11 @@
 //! Finding a detector, in a folder or on a hub.
 
 use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
 use std::{fs, thread};
 
 use crate::lab::Running;
@@ -30,11 +31,16 @@ struct Hub {
 
 impl Hub {
     fn serve(folder: PathBuf) -> Self {
+        Self::serve_slowly(folder, Duration::ZERO)
+    }
+
+    /// The first try at the weights takes so long.
+    fn serve_slowly(folder: PathBuf, delay: Duration) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (endpoint, (report, requests)) = (format!("http://{}", listener.local_addr().unwrap()), mpsc::channel());
         let store = format!("{endpoint}/store");
         thread::spawn(move || {
-            for mut stream in listener.incoming().map(Result::unwrap) {
+            let answer = |mut stream: TcpStream| {
                 let lines = BufReader::new(&stream).lines().map(Result::unwrap);
                 let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
                 let [method, path, _] = head[0].split(' ').collect::<Vec<_>>()[..] else { panic!("{head:?}") };
@@ -65,9 +71,17 @@ impl Hub {
                 )
                 .unwrap();
                 if method == "GET" {
+                    if path.starts_with("/store/") && range.is_none() {
+                        thread::sleep(delay);
+                    }
                     stream.write_all(&body[..sent]).unwrap();
                 }
-            }
+            };
+            thread::scope(|scope| {
+                for stream in listener.incoming() {
+                    scope.spawn(|| answer(stream.unwrap()));
+                }
+            });
         });
         Self { endpoint, requests }
     }
@@ -106,7 +120,8 @@ fn a_hub_model_is_downloaded_once_and_is_the_same_detector_as_its_folder() {
 fn parts_that_start_together_download_the_weights_once() {
     let sandbox = with_a_photo();
     write_owlvit(&sandbox.path("tiny"), 1);
-    let hub = Hub::serve(sandbox.path("tiny"));
+    // Those that wait for the weights must outlast the 10 s after which other clients give up.
+    let hub = Hub::serve_slowly(sandbox.path("tiny"), Duration::from_secs(12));
     let start =
         |part| Running::new(hub.command(&sandbox, &format!("--detector lab/tiny --cache c --part {part}/4"), "0"));
     for part in [0, 1, 2, 3].map(start) {
@@ -114,6 +129,21 @@ fn parts_that_start_together_download_the_weights_once() {
     }
     // One connection is dropped, and the next goes on from there.
     assert_eq!(hub.requests.try_iter().filter(|path| path.starts_with("/store/")).count(), 2);
+}
+
+#[test]
+fn a_downloaded_model_needs_neither_a_hub_nor_certificates() {
+    let sandbox = with_a_photo();
+    write_owlvit(&sandbox.path("tiny"), 1);
+    let hub = Hub::serve(sandbox.path("tiny"));
+    assert_eq!(hub.extract(&sandbox, "--detector lab/tiny --cache first", "0").status, Some(0));
+    // Other clients keep no note of the files that a model lacks.
+    fs::remove_dir_all(sandbox.path("home/hub/models--lab--tiny/.no_exist")).unwrap();
+    let (mut command, _) =
+        (hub.command(&sandbox, "--detector lab/tiny --cache second", "0"), hub.requests.try_iter().count());
+    command.env("SSL_CERT_FILE", sandbox.path("none.pem")).env("SSL_CERT_DIR", sandbox.path("none"));
+    let ran = run(&mut command);
+    assert_eq!((ran.status, hub.requests.try_iter().count()), (Some(0), 0), "{}", ran.stderr);
 }
 
 #[test]

@@ -13,19 +13,19 @@ use crate::lab::{Lab, SIZE};
 use crate::stored::files;
 use crate::support::assert_says;
 
-const WIDTH: usize = 8;
+pub const WIDTH: usize = 8;
 const IMPORT: &str = "import features --labels scenes.jsonl --cache cache";
 
 /// Shapes and values, by name.
-type Arrays = BTreeMap<&'static str, (Vec<usize>, Vec<f32>)>;
+pub type Arrays = BTreeMap<&'static str, (Vec<usize>, Vec<f32>)>;
 
 /// Values that follow from `seed`, and that f16 cannot hold.
-fn values(seed: usize, shape: &[usize]) -> (Vec<usize>, Vec<f32>) {
+pub fn values(seed: usize, shape: &[usize]) -> (Vec<usize>, Vec<f32>) {
     (shape.into(), (0..shape.iter().product()).map(|i: usize| ((seed * 1000 + i) as f32).sin()).collect())
 }
 
 /// Image `i`'s features: its three objects as detections, and as annotated boxes.
-fn arrays(lab: &Lab, i: usize) -> Arrays {
+pub fn arrays(lab: &Lab, i: usize) -> Arrays {
     let sides =
         lab.scenes[i]["objects"].as_array().unwrap().iter().flat_map(|object| object["box"].as_array().unwrap());
     let boxes = (vec![3, 4], sides.map(|side| side.as_f64().unwrap() as f32).collect());
@@ -41,7 +41,7 @@ fn arrays(lab: &Lab, i: usize) -> Arrays {
     ])
 }
 
-fn safetensors(arrays: &Arrays, half: bool) -> Vec<u8> {
+pub fn safetensors(arrays: &Arrays, half: bool) -> Vec<u8> {
     let halves = |values: &[f32]| values.iter().flat_map(|&value| f16::from_f32(value).to_le_bytes()).collect();
     let bytes = |values: &[f32]| if half { halves(values) } else { bytemuck::cast_slice(values).to_vec() };
     let bytes: Vec<Vec<u8>> = arrays.values().map(|(_, values)| bytes(values)).collect();
@@ -196,12 +196,118 @@ fn boxes_are_fitted_to_the_image_and_to_the_labels() {
     given.insert("size", (vec![2], vec![48.0, 64.0]));
     lab.write("features/01.safetensors", safetensors(&given, false));
 
-    lab.fails(IMPORT, &["dropped 1 without area", "skipped photos/01.png", "64×48 in the labels, and 48×64 in"]);
+    lab.fails(IMPORT, &["skipped photos/01.png", "64×48 in the labels, and 48×64 in", "--box-frame"]);
+    assert_eq!(lab.json(&format!("{IMPORT} --accept-skips"))["dropped"]["empty_detection"]["objects"], 1);
     let stored = &lab.contents()["photos/00.png"];
     assert_eq!(stored["annotated_boxes"], original["annotated_boxes"].1);
     assert_eq!(stored["annotated_features"], original["annotated_features"].1);
     assert_eq!(stored["detection_boxes"], [0.0, 0.0, 9.0, 48.0, 1.0, 2.0, 3.0, 4.0]);
     assert_eq!(stored["detection_features"], original["features"].1[WIDTH..]);
+}
+
+#[test]
+fn other_names_layouts_and_frames_give_the_same_features() {
+    let lab = Lab::new(1);
+    let import = |case: usize, arrays: &Arrays, flags: &str| {
+        lab.write("features/00.npz", npz(arrays));
+        let said = lab.ok(&format!("import features --labels scenes.jsonl --cache {case} {flags}")).stderr;
+        (crate::stored::contents(&lab.path(case.to_string())).remove("photos/00.png").unwrap(), said)
+    };
+    let mut clean = arrays(&lab, 0);
+    clean.retain(|key, _| !key.starts_with("annotated"));
+    let changed = |changes: &[(&str, &'static str, fn(usize, f32) -> f32)]| {
+        let mut arrays = clean.clone();
+        for &(old, new, change) in changes {
+            let (shape, values) = arrays.remove(old).unwrap();
+            arrays.insert(new, (shape, values.into_iter().enumerate().map(|(i, value)| change(i, value)).collect()));
+        }
+        arrays
+    };
+    let same: fn(usize, f32) -> f32 = |_, value| value;
+    let mut padded = changed(&[("boxes", "bbox", same), ("features", "x", same), ("labels", "objects_id", same)]);
+    for key in ["bbox", "x", "objects_id", "scores"] {
+        let (shape, values) = padded.get_mut(key).unwrap();
+        values.resize(values.len() / 3 * 5, 0.0);
+        *shape = [&[1, 5], &shape[1..]].concat();
+    }
+    padded.remove("size");
+    padded.extend(
+        [("num_bbox", 3.0), ("image_w", 64.0), ("image_h", 48.0), ("attrs", 1.0)]
+            .map(|(key, value)| (key, (vec![1], vec![value]))),
+    );
+    let cases = [
+        (padded, "", "unused in the features: `attrs`"),
+        (changed(&[("features", "pooled", same)]), "--array features=pooled", ""),
+        (
+            changed(&[("boxes", "boxes", |i, value| if i % 4 < 2 { value } else { 16.0 })]),
+            "--feature-box-format xywh",
+            "",
+        ),
+        (changed(&[("boxes", "boxes", |i, value| value / SIZE[i % 2] as f32)]), "", "fractions"),
+        (changed(&[("boxes", "boxes", |_, value| value * 4.0), ("size", "size", |_, side| side * 4.0)]), "", "resized"),
+        (
+            changed(&[("boxes", "boxes", |_, value| value / 2.0), ("size", "size", |_, side| side / 2.0)]),
+            "--box-frame stated",
+            "",
+        ),
+    ];
+    let (expected, _) = import(99, &clean, "");
+    for (case, (arrays, flags, words)) in cases.iter().enumerate() {
+        let (stored, said) = import(case, arrays, flags);
+        assert_says(&said, &[words]);
+        for (column, expected) in &expected {
+            assert_eq!(stored[column].len(), expected.len(), "case {case}: {column}");
+            assert!(stored[column].iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-4), "case {case}: {column}");
+        }
+    }
+}
+
+#[test]
+fn a_row_may_hold_floats_of_any_width_and_be_saved_by_a_spreadsheet() {
+    let lab = Lab::new(1);
+    let boxes = arrays(&lab, 0)["boxes"].1.clone();
+    let encodings: [fn(f32) -> Vec<u8>; 3] = [
+        |value| value.to_le_bytes().into(),
+        |value| f64::from(value).to_le_bytes().into(),
+        |value| f16::from_f32(value).to_le_bytes().into(),
+    ];
+    let rectified = Vec::from_iter(values(0, &[3, 64]).1.iter().map(|&value| f16::from_f32(value.max(0.0)).to_f32()));
+    for (case, (encode, separator)) in encodings.into_iter().zip(["\t", ",", ";"]).enumerate() {
+        let [encoded_boxes, features] = [&boxes, &rectified]
+            .map(|values| BASE64_STANDARD.encode(Vec::from_iter(values.iter().copied().flat_map(encode))));
+        let fields = ["0", "64.0", "48", "3", &encoded_boxes, &features, ""];
+        lab.write("a.tsv", format!("My features{separator}\r\n\r\n{}\r\n", fields.join(separator)));
+        lab.ok(&format!("import a.tsv --labels scenes.jsonl --cache {case}"));
+        let stored = &crate::stored::contents(&lab.path(case.to_string()))["photos/00.png"];
+        assert_eq!([&stored["detection_boxes"], &stored["detection_features"]], [&boxes, &rectified], "case {case}");
+    }
+}
+
+#[test]
+fn a_resized_pictures_size_never_clips_the_labels() {
+    let mut lab = Lab::new(1);
+    let mut given = arrays(&lab, 0);
+    given.insert("size", (vec![2], vec![32.0, 24.0]));
+    lab.write("features/00.npz", npz(&given));
+    lab.scenes[0].as_object_mut().unwrap().retain(|key, _| key != "width" && key != "height");
+    lab.save("scenes.jsonl");
+    std::fs::remove_dir_all(lab.path("photos")).unwrap();
+    lab.fails(IMPORT, &["skipped photos/00.png", "lies outside 32×24", "--images"]);
+    assert_eq!(lab.json("inspect cache")["objects"], 3);
+}
+
+#[test]
+fn class_names_may_be_a_json_list_and_never_shift_in_silence() {
+    let lab = Lab::new(2);
+    write_folder(&lab);
+    lab.write("names.json", "[\n \"a\",\n \"b\",\n \"c\"\n]");
+    lab.ok(&format!("{IMPORT} --classes names.json"));
+    assert_eq!(
+        relcache::Cache::open(lab.path("cache")).unwrap().image("photos/00.png").unwrap().detections[0].label,
+        "c"
+    );
+    lab.write("names.txt", "\na\nb\nc\n");
+    lab.fails(&format!("{IMPORT} --classes names.txt"), &["names.txt, line 1: it is empty"]);
 }
 
 #[test]
@@ -214,7 +320,6 @@ fn a_bad_file_is_named_with_its_fault() {
         ("features", Some(values(0, &[2, WIDTH])), "features is [2, 8], expected [3, 8]"),
         ("features", Some((vec![3, WIDTH], vec![f32::NAN; 3 * WIDTH])), "features holds NaN"),
         ("boxes", boxes([30.0, 30.0, 10.0, 10.0]), "boxes holds [30.0, 30.0, 10.0, 10.0], which ends before it begins"),
-        ("boxes", boxes([0.1, 0.1, 0.5, 0.5]), "boxes holds fractions"),
         ("labels", Some((vec![3], vec![-1.0; 3])), "labels holds -1"),
         ("labels", Some((vec![3], vec![4.0; 3])), "it has the label 4, and --classes ends at 3"),
         ("grid", Some(values(0, &[4, 2, 2])), "grid is [4, 2, 2]"),
@@ -238,7 +343,7 @@ fn a_bad_row_is_named_with_its_fault() {
     let (first, second) = (row(&lab, 0, 6), row(&lab, 1, 6));
     for (text, words) in [
         (String::new(), "there are no features in a.tsv"),
-        (first.replace('\t', ","), "a.tsv, line 1: found 1 tab-separated column, expected 6 or 10"),
+        (first.replace('\t', " "), "a.tsv, line 1: found 1 column, expected 6 or 10"),
         (format!("x{first}"), "the features have names like x0, and the images like photos/00.png"),
         (format!("{first}{}", &second[..second.len() - 3]), "a.tsv, line 2: features is cut short"),
         (

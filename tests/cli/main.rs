@@ -12,6 +12,8 @@ mod detectors;
 #[cfg(feature = "libtorch")]
 mod extract;
 #[cfg(feature = "libtorch")]
+mod failures;
+#[cfg(feature = "libtorch")]
 mod import;
 #[cfg(feature = "libtorch")]
 mod interop;
@@ -20,7 +22,11 @@ mod lab;
 #[cfg(feature = "libtorch")]
 mod lamps;
 #[cfg(feature = "libtorch")]
+mod leaks;
+#[cfg(feature = "libtorch")]
 mod memory;
+#[cfg(feature = "libtorch")]
+mod messages;
 #[cfg(feature = "libtorch")]
 mod predict;
 #[cfg(feature = "libtorch")]

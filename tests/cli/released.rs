@@ -78,7 +78,9 @@ fn a_run_of_version_1_verifies_resumes_and_predicts_what_it_did() {
         let run = format!("stored/run-v1-{head}");
         assert_eq!(sandbox.json(&format!("inspect {run} --verify"))["finished"], true);
         assert_eq!(sandbox.json(&format!("train --cache stored/cache-v1 --run {run} --resume"))["epochs"], 3);
-        assert_eq!(sandbox.json(&format!("eval --run {run}"))["sgdet"]["about"]["images"], 1);
+        let about = |split| sandbox.json(&format!("eval --run {run} --split {split}"))["sgdet"]["about"].take();
+        assert_eq!([&about("test")["images"], &about("test")["images_trained_on"]], [1, 0]);
+        assert_eq!(about("train")["images_trained_on"], 3);
 
         let printed = sandbox.ok(&format!("predict --run {run} --cache stored/cache-v1 --split test --top 2")).stdout;
         let best = serde_json::from_str::<Value>(&printed).unwrap()["relations"][0].take();

@@ -1,6 +1,6 @@
 //! `relcache compare` and `relcache report`, and `score` against a cache.
 
-use image::RgbImage;
+use image::{Rgb, RgbImage};
 use serde_json::json;
 
 use crate::support::{Sandbox, assert_says};
@@ -27,7 +27,7 @@ fn trained() -> Sandbox {
     sandbox.write("data/scenes.jsonl", annotations("on"));
     std::fs::create_dir(sandbox.path("data/photos")).unwrap();
     for i in 0..24 {
-        RgbImage::new(40, 30).save(sandbox.path(format!("data/photos/{i}.png"))).unwrap();
+        RgbImage::from_pixel(40, 30, Rgb([i; 3])).save(sandbox.path(format!("data/photos/{i}.png"))).unwrap();
     }
     sandbox.ok("extract data/scenes.jsonl --cache cache --detector none");
     sandbox.ok(&format!("{TRAIN} --run a"));

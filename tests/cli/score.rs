@@ -63,16 +63,16 @@ fn the_table_says_what_was_measured() {
     let ran = sandbox(&good_predictions()).ok(&format!("{SCORE} --per-predicate"));
     let words = ["protocol vg, split test, 2 images (and 1 without true relations)", "66.7", "95% interval", "support"];
     assert_says(&ran.stdout, &words);
-    assert_eq!(ran.stderr, "");
+    assert_eq!(ran.stderr, "unused in truth.jsonl: `score`\n");
 }
 
 #[test]
 fn whatever_does_not_match_is_named() {
     let mut resized = image("photos/a.jpg", "", &[("ON", 0.7), ("atop", 0.1)]);
-    resized["width"] = json!(50);
+    resized["width"] = json!(95);
     let sandbox = sandbox(&[resized, image("seen.jpg", "", &[]), image("stray.jpg", "", &[])]);
     let ran = sandbox.ok(SCORE);
-    let words = ["by file name", "\"atop\"", "other splits", "stray.jpg", "2 of 3 images", "b.jpg", "50×100"];
+    let words = ["by file name", "\"atop\"", "other splits", "stray.jpg", "2 of 3 images", "b.jpg", "95×100"];
     assert_says(&ran.stderr, &words);
     assert_says(&ran.stdout, &["R@50 50.0"]);
 }

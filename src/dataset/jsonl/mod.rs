@@ -5,11 +5,11 @@ mod reader;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-pub(super) use reader::{read, read_predictions};
+pub(super) use reader::{holds_predictions, read, read_predictions};
 
-use super::json::Whole;
+use super::json::{self, Number, Whole};
 use crate::scene::{BBox, Exif, Scene, Vocabulary};
 
 /// The optional first line.
@@ -37,7 +37,10 @@ struct Line<'a> {
     #[serde(borrow)]
     objects: Vec<LineObject<'a>>,
     #[serde(borrow)]
-    relations: Vec<LineRelation<'a>>,
+    relations: Option<Vec<LineRelation<'a>>>,
+    /// Marks a prediction for an image that the run was trained on.
+    #[serde(skip_deserializing, skip_serializing_if = "std::ops::Not::not")]
+    trained_on: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,10 +48,14 @@ struct Line<'a> {
 struct LineObject<'a> {
     #[serde(borrow)]
     label: Cow<'a, str>,
-    #[serde(rename = "box")]
+    #[serde(rename = "box", deserialize_with = "corners")]
     bbox: BBox,
     #[serde(skip_serializing_if = "Option::is_none")]
-    score: Option<f64>,
+    score: Option<Number>,
+}
+
+fn corners<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BBox, D::Error> {
+    Deserialize::deserialize(deserializer).map(|numbers| json::four(numbers).into())
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,7 +66,7 @@ struct LineRelation<'a> {
     predicate: Cow<'a, str>,
     object: Whole,
     #[serde(skip_serializing_if = "Option::is_none")]
-    score: Option<f64>,
+    score: Option<Number>,
 }
 
 impl Serialize for Whole {
@@ -80,16 +87,20 @@ pub(crate) fn header(vocabulary: &Vocabulary, exif: Exif) -> String {
 
 /// One image's line, without its line break.
 pub(crate) fn line(scene: &Scene, vocabulary: &Vocabulary) -> String {
+    predicted_line(scene, vocabulary, false)
+}
+
+pub(crate) fn predicted_line(scene: &Scene, vocabulary: &Vocabulary, trained_on: bool) -> String {
     let objects = scene.objects.iter().map(|object| LineObject {
         label: Cow::from(&vocabulary.classes[object.label as usize]),
         bbox: object.bbox,
-        score: object.score,
+        score: object.score.map(Number),
     });
     let relations = scene.relations.iter().map(|relation| LineRelation {
         subject: Whole(relation.subject.into()),
         predicate: Cow::from(&vocabulary.predicates[relation.predicate as usize]),
         object: Whole(relation.object.into()),
-        score: relation.score,
+        score: relation.score.map(Number),
     });
     text(&Line {
         image: Cow::from(&scene.image),
@@ -97,6 +108,7 @@ pub(crate) fn line(scene: &Scene, vocabulary: &Vocabulary) -> String {
         width: scene.size.map(|[width, _]| Whole(width.into())),
         height: scene.size.map(|[_, height]| Whole(height.into())),
         objects: objects.collect(),
-        relations: relations.collect(),
+        relations: Some(relations.collect()),
+        trained_on,
     })
 }

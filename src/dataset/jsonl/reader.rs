@@ -9,11 +9,13 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::{Header, Line};
-use crate::dataset::draft::{Draft, in_image, numbered, relation};
-use crate::dataset::format::Layout;
+use crate::dataset::dangling::relation;
+use crate::dataset::draft::{Draft, in_image, numbered};
+use crate::dataset::json::{self, Number, Unused};
+use crate::dataset::layout::Layout;
 use crate::dataset::names::{self, Names};
+use crate::dataset::source;
 use crate::dataset::splits::{self, Named};
-use crate::dataset::{json, source};
 use crate::error::{Context, Error, Result, bail};
 use crate::scene::{Object, Relation, Scene, Vocabulary};
 use crate::text::{bytes, closest};
@@ -24,7 +26,7 @@ const BLOCK_BYTES: u64 = 8 << 20;
 const LINES_A_TASK: usize = 32;
 
 pub(in crate::dataset) fn read(layout: &Layout, draft: &mut Draft) -> Result<()> {
-    let mut reader = Reader::default();
+    let mut reader = Reader { boxes_suffice: draft.boxes_suffice, ..Reader::default() };
     for file in &layout.files {
         // A lone file's name gives a split only if it says nothing else: `my_test.jsonl` is no test split.
         let whole_name = || source::name(file).split('.').next().and_then(Named::word).unwrap_or_default();
@@ -42,10 +44,21 @@ pub(in crate::dataset) fn read_predictions(file: &Path, draft: &mut Draft) -> Re
     reader.finish(file, draft)
 }
 
+/// Whether the file's first relations have scores.
+pub(in crate::dataset) fn holds_predictions(file: &Path) -> bool {
+    let first_relation = |text: String| {
+        let line: Line = parse(&text, &mut Unused::default()).ok()?;
+        Some(line.relations?.first()?.score.is_some())
+    };
+    let lines = source::text(file, &()).map(|text| text.take(BLOCK_BYTES).lines().map_while(Result::ok));
+    lines.is_ok_and(|mut lines| lines.find_map(first_relation) == Some(true))
+}
+
 #[derive(Default)]
 struct Reader {
     /// Whether scores are required and kept, or else dropped.
     scored: bool,
+    boxes_suffice: bool,
     header: Option<Header>,
     /// The header's lists, where it has them.
     declared_classes: Option<Names>,
@@ -61,6 +74,7 @@ struct Parsed {
     classes: Names,
     predicates: Names,
     scenes: Vec<Scene>,
+    unused: Unused,
 }
 
 impl Reader {
@@ -79,7 +93,9 @@ impl Reader {
             if let Some(&(number, line)) = lines.first().filter(|_| at_start) {
                 at_start = false;
                 if is_header(line) {
-                    parse(line).and_then(|header| self.declare(header, draft)).map_err(at(number))?;
+                    parse(line, &mut draft.unused)
+                        .and_then(|header| self.declare(header, draft))
+                        .map_err(at(number))?;
                     lines.remove(0);
                 }
             }
@@ -90,7 +106,9 @@ impl Reader {
             };
             let tasks: Vec<Result<Parsed>> = lines.par_chunks(LINES_A_TASK).map(parse_lines).collect();
             for (parsed, lines) in tasks.into_iter().zip(lines.chunks(LINES_A_TASK)) {
-                for (scene, &(number, _)) in self.adopt(parsed?)?.into_iter().zip(lines) {
+                let parsed = parsed?;
+                draft.unused.add_all(&parsed.unused);
+                for (scene, &(number, _)) in self.adopt(parsed)?.into_iter().zip(lines) {
                     draft.add(scene, Some(number)).map_err(at(number))?;
                 }
             }
@@ -108,19 +126,27 @@ impl Reader {
     }
 
     fn parse_scene(&self, text: &str, parsed: &mut Parsed) -> Result<()> {
-        let line: Line = parse(text)?;
+        let line: Line = parse(text, &mut parsed.unused)?;
+        if line.relations.is_none() && !self.boxes_suffice {
+            bail!("missing field `relations`"; "an image without any has `\"relations\": []`");
+        }
+        let rows = line.relations.as_deref().unwrap_or_default();
+        let mut scores = line.objects.iter().map(|object| object.score).chain(rows.iter().map(|row| row.score));
+        if !self.scored && scores.any(|score| score.is_some()) {
+            parsed.unused.add("score");
+        }
+        let kept = |score: Option<Number>| score.filter(|_| self.scored).map(|Number(score)| score);
         let objects = numbered("object", &line.objects, |object| {
             let label = index("class", &object.label, self.declared_classes.as_ref(), &mut parsed.classes)?;
-            Ok(Object { label, bbox: object.bbox, score: object.score.filter(|_| self.scored) })
+            Ok(Object { label, bbox: object.bbox, score: kept(object.score) })
         });
-        let relations = numbered("relation", &line.relations, |row| {
+        let relations = numbered("relation", rows, |row| {
             if self.scored && row.score.is_none() {
                 bail!("it has no `score`"; "predictions are ranked by their relations' scores, so each needs one");
             }
             let declared = self.declared_predicates.as_ref();
             let predicate = index("predicate", &row.predicate, declared, &mut parsed.predicates)?;
-            let relation = relation(row.subject, predicate, row.object, line.objects.len())?;
-            Ok(Relation { score: row.score.filter(|_| self.scored), ..relation })
+            Ok(Relation { score: kept(row.score), ..relation(row.subject, predicate, row.object) })
         });
         parsed.scenes.push(Scene {
             image: line.image.to_string(),
@@ -192,8 +218,10 @@ fn is_header(line: &str) -> bool {
     keys.is_ok_and(|keys| ["image", "objects", "relations"].iter().all(|key| !keys.contains_key(*key)))
 }
 
-fn parse<'a, T: Deserialize<'a>>(line: &'a str) -> Result<T> {
-    serde_json::from_str(line).map_err(|error| {
+fn parse<'a, T: Deserialize<'a>>(line: &'a str, unused: &mut Unused) -> Result<T> {
+    let mut parser = serde_json::Deserializer::from_str(line);
+    let value = serde_ignored::deserialize(&mut parser, |path| unused.add_key(path));
+    value.and_then(|value| parser.end().map(|()| value)).map_err(|error| {
         // Keeping track of the path is slow, so it is done only for the line that failed.
         let again = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(line));
         let message = again.err().map_or_else(|| error.to_string(), |error| error.to_string());

@@ -52,9 +52,9 @@ pub const IMAGES: [Image; 4] = [
 /// File names and contents.
 pub type Files = BTreeMap<String, Vec<u8>>;
 
-pub const FORMATS: [Format; 9] = {
-    use Format::{Coco, Gqa, Jsonl, OpenImages, Psg, Reltr, Vg150, VisualGenome, Vrd};
-    [Jsonl, Vrd, Vg150, Coco, Reltr, OpenImages, Psg, Gqa, VisualGenome]
+pub const FORMATS: [Format; 10] = {
+    use Format::{Coco, Gqa, Jsonl, OpenImages, OpenImagesJson, Psg, Reltr, Vg150, VisualGenome, Vrd};
+    [Jsonl, Vrd, Vg150, Coco, Reltr, OpenImages, OpenImagesJson, Psg, Gqa, VisualGenome]
 };
 
 impl Image {
@@ -118,12 +118,21 @@ pub fn annotations(format: Format) -> Files {
             }))
             .chain([file("objects.json", &json!(CLASSES)), file("predicates.json", &json!(PREDICATES))])
             .collect(),
-        Format::Vg150 => [("VG-SGG.h5".to_owned(), hdf5()), dictionary(), image_data()].into(),
+        Format::Vg150 => [("VG-SGG.h5".to_owned(), hdf5_of(&hdf5_arrays())), dictionary(), image_data()].into(),
         Format::Coco => each_split(sgg_benchmark).collect(),
         Format::Reltr => each_split(|split| file(format!("{split}.json"), &coco(split))).chain([rel()]).collect(),
         Format::OpenImages => {
             let classes: String = CLASSES.iter().enumerate().map(|(id, name)| format!("/m/{id},{name}\n")).collect();
             each_split(open_images).chain([("classes.csv".to_owned(), classes.into())]).collect()
+        }
+        Format::OpenImagesJson => {
+            let names = file("categories_dict.json", &json!({"obj": CLASSES, "rel": PREDICATES}));
+            each_split(open_images_json).chain([names]).collect()
+        }
+        Format::SgdetAnnotate => {
+            let ids = |names: [&str; 3]| json!({names[0]: 1, names[1]: 2, names[2]: 3});
+            let names = [file("labels.json", &ids(CLASSES)), file("relationships.json", &ids(PREDICATES))];
+            IMAGES.iter().flat_map(sgdet_annotate).chain(names).collect()
         }
         Format::Psg => [psg()].into(),
         Format::Gqa => each_split(gqa).collect(),
@@ -155,7 +164,7 @@ fn dictionary() -> (String, Vec<u8>) {
     file("VG-SGG-dicts.json", &json!({"idx_to_label": numbered(CLASSES), "idx_to_predicate": numbered(PREDICATES)}))
 }
 
-fn hdf5() -> Vec<u8> {
+pub fn hdf5_arrays() -> BTreeMap<String, Vec<i32>> {
     let mut arrays: BTreeMap<String, Vec<i32>> = BTreeMap::new();
     let mut push = |name: &str, values: &[i32]| arrays.entry(name.to_owned()).or_default().extend(values);
     let (mut box_row, mut relation_row) = (0, 0);
@@ -181,7 +190,7 @@ fn hdf5() -> Vec<u8> {
             *row += rows as i32;
         }
     }
-    hdf5_of(&arrays)
+    arrays
 }
 
 pub fn hdf5_of(arrays: &BTreeMap<String, Vec<i32>>) -> Vec<u8> {
@@ -254,6 +263,33 @@ fn open_images(split: &str) -> (String, Vec<u8>) {
         }
     }
     (format!("{split}-vrd.csv"), table.into())
+}
+
+fn open_images_json(split: &str) -> (String, Vec<u8>) {
+    let entry = |image: &Image| {
+        let boxes = image.objects.iter().map(|&(_, [x1, y1, x2, y2])| json!([x1, y1, x2 - 1, y2 - 1]));
+        let (boxes, labels) = (Value::from_iter(boxes), image.each_object(|_, class| json!(class)));
+        json!({"img_fn": image.id.to_string(), "img_size": image.size, "bbox": boxes, "det_labels": labels, "rel": image.relations})
+    };
+    file(format!("vrd-{split}-anno.json"), &of(split).map(entry).collect())
+}
+
+/// The tool writes each image as HDF5 too.
+fn sgdet_annotate(image: &Image) -> [(String, Vec<u8>); 2] {
+    let scale = 1024 / image.size[0].max(image.size[1]);
+    let centred = |&(_, edges): &(usize, [u32; 4])| {
+        let [x1, y1, x2, y2] = edges.map(|edge| edge * scale);
+        json!([(x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1])
+    };
+    let entry = json!({
+        "image-name": format!("images\\{}", image.name()),
+        "boxes_1024": Value::from_iter(image.objects.iter().map(centred)),
+        "labels": image.each_object(|_, class| json!(class + 1)),
+        "relationships": image.each_relation(|[s, o, _]| json!([s, o])),
+        "predicates": image.each_relation(|[_, _, p]| json!(p + 1)),
+    });
+    let twin = hdf5_of(&[("labels".to_owned(), vec![1])].into());
+    [file(format!("{}.json", image.id), &image.sized(entry)), (format!("{}.h5", image.id), twin)]
 }
 
 fn psg() -> (String, Vec<u8>) {

@@ -13,7 +13,7 @@ use crate::dataset::{self, Dataset, Format, ProblemKind, ReadOptions};
 use crate::scene::{Exif, Relation};
 
 #[track_caller]
-fn assert_is_the_fixture(dataset: &Dataset) {
+pub(super) fn assert_is_the_fixture(dataset: &Dataset) {
     let format = dataset.format;
     assert_eq!(dataset.vocabulary.classes, CLASSES, "{format}");
     assert_eq!(dataset.vocabulary.predicates, PREDICATES, "{format}");
@@ -39,10 +39,10 @@ fn assert_is_the_fixture(dataset: &Dataset) {
 fn every_format_is_recognised_and_gives_the_same_scenes() {
     for format in FORMATS {
         let folder = Folder::of(format);
-        let mut dataset = folder.read();
+        let dataset = folder.read();
         assert_eq!(dataset.format, format);
         assert_is_the_fixture(&dataset);
-        assert!(dataset.find_photos(&()).unwrap().iter().all(Option::is_some), "{format}");
+        assert!(dataset.photos().iter().all(Option::is_some), "{format}");
         assert!(dataset.problems.iter().all(|problem| problem.kind == ProblemKind::Attribute), "{format}");
     }
 }
@@ -91,37 +91,23 @@ fn open_images_columns_may_come_in_any_order() {
     assert_is_the_fixture(&dataset);
     assert_eq!(total(&dataset, ProblemKind::Attribute), IMAGES.len());
     folder.assert_said(&["`is` rows"]);
-    folder.write("test-vrd.csv", table.replace(',', ";"));
-    folder.assert_fails(&["test-vrd.csv, line 1", "no column ImageID", "commas"]);
+    folder.write("test-vrd.csv", table.replace(',', "|"));
+    folder.assert_fails(&["test-vrd.csv", "column ImageID", "commas, semicolons or tabs"]);
 }
 
 #[test]
 fn open_images_without_photos_can_be_counted_but_not_used() {
     let folder = Folder::with(fixture::annotations(Format::OpenImages));
     folder.assert_fails(&["needs its photos", "--images"]);
-    let dataset = dataset::read_annotations(&folder.path(""), &ReadOptions::default(), &()).unwrap();
+    let dataset = dataset::survey(&folder.path(""), &ReadOptions::default(), &|_| None, &()).unwrap();
     assert_eq!(dataset.scenes.len(), IMAGES.len());
     assert_error(dataset.export(&folder.path("out.jsonl")), &["fractions"]);
 }
 
 #[test]
-fn a_label_or_an_end_out_of_range_names_file_image_and_relation() {
-    use Format::{Coco, Gqa, Jsonl, OpenImages, Psg, Reltr, Vg150, Vrd};
+fn a_class_out_of_range_names_file_image_and_object() {
+    use Format::{OpenImages, Psg, Vrd};
     for (format, file, from, to, words) in [
-        (
-            Jsonl,
-            "scenes.jsonl",
-            r#""object":2"#,
-            r#""object":3"#,
-            ["scenes.jsonl, line 1", "11.jpg: relation 2", "object 3"],
-        ),
-        (
-            Vrd,
-            "annotations_test.json",
-            r#""predicate": 2"#,
-            r#""predicate": 3"#,
-            ["_test.json", "14.jpg: relation 0", "predicate 3"],
-        ),
         (
             Vrd,
             "annotations_test.json",
@@ -129,34 +115,49 @@ fn a_label_or_an_end_out_of_range_names_file_image_and_relation() {
             r#""category": -1"#,
             ["_test.json", "13.jpg: relation 0", "class -1"],
         ),
-        (
-            Coco,
-            "test/_annotations.coco.json",
-            r#""object_id": 131"#,
-            r#""object_id": 141"#,
-            ["coco.json", "relation 0: image 13.jpg", "141"],
-        ),
-        (Reltr, "rel.json", "        3\n", "        0\n", ["rel.json", "11.jpg: relation 1", "background"]),
         (Psg, "psg.json", r#""category_id": 0"#, r#""category_id": 3"#, ["psg.json", "11.jpg: object 2", "class 3"]),
-        (
-            Gqa,
-            "test_sceneGraphs.json",
-            r#""object": "899""#,
-            r#""object": 5"#,
-            ["test_scene", "image 13", "no object 5"],
-        ),
-        (
-            Vg150,
-            "VG-SGG-dicts.json",
-            r#""3": "在上""#,
-            r#""4": "在上""#,
-            ["VG-SGG.h5", "11.jpg: relation row 1", "predicate 3"],
-        ),
         (OpenImages, "test-vrd.csv", "13,/m/1", "13,/m/7", ["test-vrd.csv, line 3", "image 13", "/m/7"]),
         (OpenImages, "test-vrd.csv", "0.5625", "9", ["test-vrd.csv, line 3", "XMax1", "fraction"]),
+        (OpenImages, "test-vrd.csv", "13,/m/1", "1.3E+15,/m/1", ["test-vrd.csv, line 3", "spreadsheet", "as text"]),
     ] {
         Folder::of(format).edit(file, from, to).assert_fails(&words);
     }
+}
+
+#[test]
+fn sgdet_annotate_is_read_from_its_folder_or_from_one_of_its_files() {
+    let folder = Folder::of(Format::SgdetAnnotate);
+    let (all, expected) = (folder.read(), Folder::of(Format::Jsonl).read());
+    assert_eq!((all.format, &all.vocabulary), (Format::SgdetAnnotate, &expected.vocabulary));
+    assert_eq!(all.photos().iter().flatten().count(), IMAGES.len());
+    for (found, expected) in all.scenes.iter().zip(&expected.scenes) {
+        assert_eq!((&found.objects, &found.relations), (&expected.objects, &expected.relations));
+    }
+    assert_eq!(dataset::read(&folder.path("11.h5"), &ReadOptions::default(), &()).unwrap().scenes, all.scenes[..1]);
+}
+
+#[test]
+fn vg150_takes_a_file_name_and_the_split_for_relations() {
+    let folder = Folder::of(Format::Vg150).edit(
+        "image_data.json",
+        r#""image_id": 12"#,
+        r#""image_id": 11, "file_name": "12.jpg""#,
+    );
+    assert_is_the_fixture(&folder.read());
+    let mut arrays = fixture::hdf5_arrays();
+    arrays.insert("split_rel".into(), vec![2, 1, -2, 0]);
+    folder.write("VG-SGG.h5", fixture::hdf5_of(&arrays));
+    let dataset = folder.read();
+    assert_eq!(Vec::from_iter(dataset.scenes.iter().map(|scene| &*scene.split)), ["test", "val", "train"]);
+    assert_eq!(json!(dataset.dropped), json!({"no_split": {"objects": 2, "relations": 1}}));
+    folder.assert_said(&["unused in", "`split`"]);
+}
+
+#[test]
+fn panoptic_class_names_get_prompts_in_plain_words() {
+    let names = r#""wall-other-merged", "sky-other-merged", "wall-brick", "door-stuff", "t-shirt", "person""#;
+    let dataset = Folder::of(Format::Psg).edit("psg.json", r#""person""#, names).read();
+    assert_eq!(dataset.vocabulary.class_prompts()[2..], ["wall", "sky", "brick wall", "door", "t-shirt", "person"]);
 }
 
 #[test]
@@ -181,11 +182,11 @@ fn reldn_calls_its_test_set_val_and_reuses_names() {
     folder.write("detections_val.json", r#"{"images": [{"file_name": "11.gif", "width": 16, "height": 64}]}"#);
     folder.rename("images/11.jpg", "train_images/11.jpg");
     folder.rename("images/13.jpg", "val_images/11.jpg");
-    let mut dataset = folder.read();
+    let dataset = folder.read();
     let scene = &dataset.scenes[2];
     assert_eq!((&*scene.image, &*scene.split, scene.size), ("val_images/11.jpg", "test", Some([16, 64])));
     assert_eq!(dataset.exif, Exif::Ignore);
-    let photos = dataset.find_photos(&()).unwrap();
+    let photos = dataset.photos();
     assert_eq!(
         [&photos[0], &photos[2]],
         [&Some(folder.path("train_images/11.jpg")), &Some(folder.path("val_images/11.jpg"))]
@@ -198,6 +199,8 @@ fn psg_keeps_the_test_entry_of_a_photo_listed_twice() {
     let scenes: Vec<_> = dataset.scenes.iter().map(|scene| (&*scene.image, &*scene.split)).collect();
     assert_eq!(scenes, [("11.jpg", "train"), ("13.jpg", "test"), ("14.jpg", "test")]);
     assert_eq!(total(&dataset, ProblemKind::RepeatedPhoto), 1);
+    let repeated = Folder::of(Format::Psg).edit("psg.json", "11.jpg", "13.jpg").read();
+    assert_eq!(json!(repeated.dropped), json!({"repeated_photo": {"objects": 3, "relations": 4}}));
 }
 
 #[test]
@@ -240,6 +243,7 @@ fn free_text_is_cut_to_its_most_frequent_names() {
 
     let options = ReadOptions { top_classes: Some(2), top_predicates: Some(1), ..ReadOptions::default() };
     let dataset = Folder::of(Format::VisualGenome).read_with(&options).unwrap();
+    assert_eq!(json!(dataset.dropped), json!({"rare_name": {"objects": 2, "relations": 5}}));
     let vocabulary = json!({"classes": ["café", "horse"], "predicates": ["next to"]});
     assert_eq!(serde_json::to_value(&dataset.vocabulary).unwrap(), vocabulary);
     let triplets =

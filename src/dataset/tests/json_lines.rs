@@ -92,6 +92,7 @@ fn boxes_are_clipped_and_empty_ones_go_with_their_relations() {
     assert_eq!(scene.relations.iter().map(|row| (row.subject, row.object)).collect::<Vec<_>>(), [(1, 0)]);
     let kinds = [ProblemKind::ClippedBox, ProblemKind::EmptyBox, ProblemKind::LostRelation];
     assert_eq!(kinds.map(|kind| total(&dataset, kind)), [2, 2, 2]);
+    assert_eq!(json!(dataset.dropped), json!({"empty_box": {"objects": 2, "relations": 2}}));
     folder.assert_said(&["box layout", "x1, y1, x2, y2", "scenes.jsonl, line 1, image a.jpg"]);
 }
 
@@ -143,10 +144,10 @@ fn limits_are_named_and_far_from_real_data() {
 #[test]
 fn predictions_keep_scores_and_boxes_as_they_are() {
     let mut line = cups("a.jpg", &[[-5, 0, 9, 9], [5, 5, 5, 5]], &[[0, 1]]);
-    let read = |line: &Value| dataset::read_predictions(&folder([line.clone()]).path("scenes.jsonl"));
+    let read = |line: &Value| dataset::read_predictions(&folder([line.clone()]).path("scenes.jsonl"), &());
     assert_error(read(&line), &["line 1", "relation 0", "`score`"]);
     line["relations"][0]["score"] = 0.1.into();
-    let (vocabulary, scenes) = read(&line).unwrap();
+    let dataset::Predictions { vocabulary, scenes, .. } = read(&line).unwrap();
     assert_eq!(
         jsonl::line(&scenes[0], &vocabulary),
         concat!(

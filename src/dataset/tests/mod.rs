@@ -1,14 +1,19 @@
 //! The readers, on files written as users have them.
 
+mod as_written;
 mod fixture;
 mod formats;
+mod frames;
 mod json_lines;
+mod losses;
 mod mutations;
 mod photos;
 
 use std::fs;
 use std::path::PathBuf;
 use std::sync::Mutex;
+
+use serde_json::Value;
 
 use super::{Dataset, Format, ProblemKind, ReadOptions};
 use crate::error::Result;
@@ -68,6 +73,28 @@ impl Folder {
         let text = fs::read_to_string(self.path(name)).unwrap();
         assert!(text.contains(from), "no {from:?} in {text}");
         self.write(name, text.replacen(from, to, 1));
+        self
+    }
+
+    /// Changes every JSON value of the format's files, innermost first. `change` is given its key, or its list's.
+    fn rewrite(self, format: Format, change: &dyn Fn(&str, &mut Value)) -> Self {
+        fn visit(key: &str, value: &mut Value, change: &dyn Fn(&str, &mut Value)) {
+            match value {
+                Value::Array(items) => items.iter_mut().for_each(|item| visit(key, item, change)),
+                Value::Object(members) => members.iter_mut().for_each(|(key, member)| visit(key, member, change)),
+                _ => {}
+            }
+            change(key, value);
+        }
+        for name in fixture::annotations(format).into_keys().filter(|name| name.contains(".json")) {
+            let text = fs::read(self.path(&name)).unwrap();
+            let rewritten = serde_json::Deserializer::from_slice(&text).into_iter().map(|value| {
+                let mut value = value.unwrap();
+                visit("", &mut value, change);
+                format!("{value}\n")
+            });
+            self.write(&name, rewritten.collect::<String>());
+        }
         self
     }
 

@@ -24,7 +24,7 @@ use super::propose::Selection;
 use super::weights::Weights;
 use super::{Network, Preprocess, Seen};
 use crate::cache::{ClassLayer, ClassLayerKind, Matrix};
-use crate::device::download;
+use crate::device::{download, upload};
 use crate::error::{Result, bail};
 use crate::scene::Vocabulary;
 
@@ -112,6 +112,7 @@ impl Architecture for Detr {
             filter: Filter::Bilinear,
             mean: [0.485, 0.456, 0.406],
             std: [0.229, 0.224, 0.225],
+            canvas: None,
         }
     }
 
@@ -147,7 +148,7 @@ impl Architecture for Detr {
         })
     }
 
-    fn network(&self, weights: &Weights, target: Target) -> Result<Box<dyn Network>> {
+    fn network(&self, weights: &Weights, preprocess: &Preprocess, target: Target) -> Result<Box<dyn Network>> {
         let (model, head, width) = (weights.at("model"), weights.at("bbox_predictor.layers"), self.config.d_model);
         let projection = Affine {
             weight: model.tensor("input_projection.weight", &[width, self.backbone.channels(), 1, 1])?.flatten(1, 3),
@@ -164,6 +165,7 @@ impl Architecture for Detr {
             projection: projection.on(target)?,
             transformer: Transformer::load(&model, &self.config, target)?,
             box_head: [box_layer(0, width)?, box_layer(1, width)?, box_layer(2, 4)?],
+            canvas: preprocess.canvas,
         }))
     }
 }
@@ -173,14 +175,30 @@ struct Model {
     projection: Linear,
     transformer: Transformer,
     box_head: [Linear; 3],
+    canvas: Option<[u32; 2]>,
 }
 
 impl Network for Model {
     fn forward(&self, pixels: &Tensor) -> Result<Seen> {
-        let map = self.projection.forward(&self.backbone.forward(pixels)?)?;
+        let [height, width] = [1, 2].map(|axis| pixels.size()[axis]);
+        let [across, down] = self.canvas.map_or([width, height], |[x, y]| [width.max(x.into()), height.max(y.into())]);
+        let map = if [across, down] == [width, height] {
+            self.backbone.forward(pixels)?
+        } else {
+            let map = self.backbone.forward(&pixels.constant_pad_nd([0, 0, 0, across - width, 0, down - height]))?;
+            // Nothing attends to a cell that begins in the padding, so leaving those out is the same as masking them.
+            let inside = |axis: usize, side: i64, padded: i64| (map.size()[axis] * side + padded - 1) / padded;
+            map.narrow(1, 0, inside(1, height, down)).narrow(2, 0, inside(2, width, across)).contiguous()
+        };
+        let map = self.projection.forward(&map)?;
         let tokens = self.transformer.forward(&map)?.to_kind(Kind::Float);
         let [first, second, last] = &self.box_head;
-        let boxes = last.forward(&second.forward(&first.forward(&tokens)?.relu_())?.relu_())?.sigmoid();
+        let mut boxes = last.forward(&second.forward(&first.forward(&tokens)?.relu_())?.relu_())?.sigmoid();
+        if [across, down] != [width, height] {
+            // Training made its boxes fractions of the padded picture.
+            let stretch = [across as f32 / width as f32, down as f32 / height as f32];
+            boxes *= upload(&stretch.repeat(2), &[4], boxes.device());
+        }
         Ok(Seen { tokens, boxes, map: map.to_kind(Kind::Float) })
     }
 }

@@ -112,6 +112,7 @@ impl Architecture for OwlVit {
             filter: Filter::Bicubic,
             mean: [0.48145466, 0.4578275, 0.40821073],
             std: [0.26862954, 0.26130258, 0.27577711],
+            canvas: None,
         }
     }
 
@@ -152,7 +153,7 @@ impl Architecture for OwlVit {
         })
     }
 
-    fn network(&self, weights: &Weights, target: Target) -> Result<Box<dyn Network>> {
+    fn network(&self, weights: &Weights, _: &Preprocess, target: Target) -> Result<Box<dyn Network>> {
         Ok(Box::new(vision::VisionTower::load(weights, &self.vision, target)?))
     }
 }

@@ -81,7 +81,9 @@ fn results(runs: &[RunReport]) -> Value {
         let baseline = baseline.map(|baseline| cells(&|name| baseline.get(name).copied()));
         context! { task => task.map(|task| task.to_string()), rows => rows.collect::<Value>(), baseline }
     });
-    let conditions: IndexSet<String> = summaries().map(|(_, summary)| summary.about.conditions()).collect();
+    let conditions: IndexSet<String> = (summaries().map(|(_, summary)| &summary.about))
+        .map(|about| Vec::from_iter([about.conditions()].into_iter().chain(about.training_overlap())).join(", "))
+        .collect();
     context! {
         groups => groups.collect::<Value>(),
         figures => figures.iter().copied().collect::<Value>(),

@@ -5,11 +5,18 @@ mod geometry;
 mod layout;
 mod lettering;
 
+use std::io::Write;
+use std::path::Path;
+
+use image::codecs::jpeg::JpegEncoder;
+use image::codecs::png::PngEncoder;
 use image::imageops::{self, FilterType};
 use image::{DynamicImage, Rgb, RgbImage};
 use indexmap::{IndexMap, IndexSet};
 
+use crate::error::{Context, Result};
 use crate::scene::{BBox, Relation, Scene, Vocabulary};
+use crate::store;
 use canvas::{Canvas, Colour, WHITE, plate_size};
 use geometry::grown;
 use layout::{Edge, Layout, Node};
@@ -41,6 +48,16 @@ const PALETTE: [Colour; 12] = [
     [240, 140, 250, 255],
     [214, 184, 146, 255],
 ];
+
+/// Writes a picture whole or not at all: as a PNG if its name says so, and otherwise as a JPEG.
+pub(crate) fn save(picture: &RgbImage, path: &Path) -> Result<()> {
+    let mut bytes = Vec::new();
+    match path.extension().is_some_and(|extension| extension == "png") {
+        true => picture.write_with_encoder(PngEncoder::new(&mut bytes)).at(path)?,
+        false => picture.write_with_encoder(JpegEncoder::new_with_quality(&mut bytes, 92)).at(path)?,
+    }
+    store::export(path, |mut file| file.write_all(&bytes))
+}
 
 /// Draws the best `max_relations` relations and their objects. A scene without scores is an annotation: its first
 /// relations are drawn, and all its objects. The picture has a size of its own.

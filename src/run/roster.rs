@@ -1,0 +1,146 @@
+//! `images.safetensors`: the images of each split as the run knew them, and which of them it was trained on.
+
+use std::collections::{HashMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::cache::LabelledCache;
+use crate::error::Result;
+use crate::progress::Progress;
+use crate::scene::{TRAIN, split_members};
+use crate::store::{TensorFile, TensorWriter};
+use crate::text::{count, few, grouped};
+
+#[derive(Serialize, Deserialize)]
+struct About {
+    images: Vec<String>,
+    splits: Vec<String>,
+}
+
+pub(crate) struct Roster {
+    about: About,
+    /// These four are by image.
+    splits: Vec<i32>,
+    trained: Vec<i8>,
+    /// Each one's [`LabelledCache::content`], or 0, and its [`LabelledCache::features_key`].
+    contents: Vec<i64>,
+    features: Vec<i64>,
+    numbers: HashMap<String, usize>,
+    trained_contents: HashSet<i64>,
+}
+
+/// Counts the training images among others.
+#[derive(Default)]
+pub(crate) struct Overlap {
+    pub images: usize,
+    trained_on: Vec<String>,
+    by_name_alone: usize,
+}
+
+impl Roster {
+    /// `trained` is the images that the run is trained on.
+    pub fn of(data: &LabelledCache, trained: &[usize]) -> Self {
+        let (labels, mut marks) = (data.labels(), vec![0; data.labels().len()]);
+        trained.iter().for_each(|&image| marks[image] = 1);
+        let about = About { images: labels.names().to_vec(), splits: labels.split_names().to_vec() };
+        let split = |image| about.splits.iter().position(|split| split == labels.split(image)).unwrap_or(0) as i32;
+        let splits = (0..labels.len()).map(split).collect();
+        let contents = (0..labels.len()).map(|image| data.content(image).unwrap_or(0) as i64).collect();
+        Self::new(
+            about,
+            splits,
+            marks,
+            contents,
+            (0..labels.len()).map(|image| data.features_key(image) as i64).collect(),
+        )
+    }
+
+    fn new(about: About, splits: Vec<i32>, trained: Vec<i8>, contents: Vec<i64>, features: Vec<i64>) -> Self {
+        let numbers = about.images.iter().cloned().zip(0..).collect();
+        let of_trained = contents.iter().zip(&trained).filter(|&(&content, &trained)| content != 0 && trained != 0);
+        let trained_contents = of_trained.map(|(&content, _)| content).collect();
+        Self { about, splits, trained, contents, features, numbers, trained_contents }
+    }
+
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        let (mut file, shape) = (TensorWriter::default(), [self.splits.len()]);
+        file.add("splits", &self.splits, &shape);
+        file.add("trained", &self.trained, &shape);
+        file.add("contents", &self.contents, &shape);
+        file.add("features", &self.features, &shape);
+        file.finish(&self.about)
+    }
+
+    pub fn read(file: &TensorFile) -> Result<Self> {
+        let about: About = file.about()?;
+        let shape = [about.images.len()];
+        let (splits, trained) =
+            (file.column::<i32>("splits", &shape)?.to_vec(), file.column("trained", &shape)?.to_vec());
+        if splits.iter().any(|&split| split as usize >= about.splits.len()) {
+            return Err(file.damaged("an index is out of range"));
+        }
+        let [contents, features] = ["contents", "features"].map(|name| file.column::<i64>(name, &shape));
+        Ok(Self::new(about, splits, trained, contents?.to_vec(), features?.to_vec()))
+    }
+
+    /// Where the run's images of a split are in `data`, if that has them all and they are not just namesakes.
+    pub fn find_split(&self, split: &str, share: f64, data: &LabelledCache) -> Option<Vec<usize>> {
+        let images = self.about.images.iter().zip(&self.splits);
+        let own =
+            split_members(images.map(|(name, &split)| (&**name, &*self.about.splits[split as usize])), split, share);
+        let there: HashMap<&String, usize> = data.labels().names().iter().zip(0..).collect();
+        let found: Vec<usize> =
+            own.iter().map(|&own| there.get(&self.about.images[own]).copied()).collect::<Option<_>>()?;
+        let is_same = |(&own, &image): (&usize, &usize)| self.contents[own] == data.content(image).unwrap_or(0) as i64;
+        own.iter().zip(&found).any(is_same).then_some(found)
+    }
+
+    /// The names of those `images` that the run knew with other features.
+    pub fn changed<'a>(&self, data: &'a LabelledCache, images: &[usize]) -> Vec<&'a String> {
+        let changed = |&image: &usize| {
+            let name = &data.labels().names()[image];
+            (self.features[*self.numbers.get(name)?] != data.features_key(image) as i64).then_some(name)
+        };
+        images.iter().filter_map(changed).collect()
+    }
+
+    /// Adds an image to the count, and says whether the run was trained on it, or on one of its name.
+    pub fn count(&self, name: &str, content: Option<u64>, overlap: &mut Overlap) -> bool {
+        let by_name = self.numbers.get(name).is_some_and(|&image| self.trained[image] != 0);
+        let by_content = content.is_some_and(|content| self.trained_contents.contains(&(content as i64)));
+        overlap.images += 1;
+        overlap.trained_on.extend((by_name || by_content).then(|| name.to_owned()));
+        overlap.by_name_alone += usize::from(by_name && !by_content && content.is_some());
+        by_name || by_content
+    }
+
+    pub fn overlap(&self, data: &LabelledCache, images: impl IntoIterator<Item = usize>) -> Overlap {
+        let mut overlap = Overlap::default();
+        for image in images {
+            self.count(&data.labels().names()[image], data.content(image), &mut overlap);
+        }
+        overlap
+    }
+}
+
+impl Overlap {
+    pub fn trained_on(&self) -> usize {
+        self.trained_on.len()
+    }
+
+    /// Warns where a split that should be unseen is not. Of train, or of no split, it only says how many.
+    pub fn say(&self, run: &str, split: Option<&str>, progress: &dyn Progress) {
+        let (some, all) = (grouped(self.trained_on()), count(self.images, "image"));
+        let Some(split) = split.filter(|&split| split != TRAIN && self.trained_on() > 0) else {
+            return progress.note(&format!("{run} was trained on {some} of these {all}"));
+        };
+        let namesakes = match self.by_name_alone {
+            0 => String::new(),
+            some => format!(" ({} by name alone, with other content)", grouped(some)),
+        };
+        progress.warn(&format!(
+            "{some} of the {all} of {split} are training images of {run}{namesakes}, so figures on them say too much: {}",
+            few(&self.trained_on, 3)
+        ));
+    }
+}
