@@ -1,16 +1,19 @@
 # docs/install.md explains the targets, and the variables LIBTORCH, CUDA, TORCH_INDEX and PYTHON.
 
 PREFIX ?= $(HOME)/.local
-# The cargo profile of `demo`. With `dev` it shares the tests' build.
+# The cargo profile of `demo` and `wheel`. With `dev` it shares the tests' build.
 PROFILE ?= release
 # Passed on to the demo or the benchmarks.
 ARGS ?=
+# Passed on to maturin.
+WHEEL_ARGS ?=
 
 VENV := .venv/installed
+LIBTORCH_IN_USE = $(shell sed -n "s/^LIBTORCH = '''\(.*\)'''$$/\1/p" .cargo/config.toml)
 # Tests run side by side, and OpenMP's spinning threads would starve each other.
 CARGO_TEST := OMP_NUM_THREADS=1 cargo test --locked --no-fail-fast
 
-.PHONY: demo setup test test-core test-all lint install bench
+.PHONY: demo setup test test-core test-python test-all lint install wheel bench
 .NOTPARALLEL:
 
 demo: setup
@@ -27,13 +30,22 @@ test: setup
 test-core:
 	cargo test --locked --no-fail-fast --no-default-features
 
-test-all: test $(VENV)
+# The Python package, as it is installed from its wheel.
+test-python: PROFILE = dev
+test-python: wheel
+	.venv/bin/python -m pip install --quiet --force-reinstall --no-deps dist/*.whl
+	.venv/bin/python -m mypy.stubtest relcache --mypy-config-file python/tests/stubtest.ini
+	OMP_NUM_THREADS=1 RELCACHE_TEST_WHEEL="$$(realpath dist/*.whl)" .venv/bin/pytest
+
+test-all: test test-python $(VENV)
 	RELCACHE_TEST_PYTHON="$(CURDIR)/.venv/bin/python" $(CARGO_TEST) -- --include-ignored interop:: browser::
 
 lint: setup $(VENV)
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- --deny warnings
 	cargo clippy --locked --all-targets --no-default-features -- --deny warnings
+	cargo clippy --locked --features python -- --deny warnings
+	cargo clippy --locked --no-default-features --features python -- --deny warnings
 	.venv/bin/ruff format --check
 	.venv/bin/ruff check
 	.venv/bin/mypy
@@ -41,8 +53,16 @@ lint: setup $(VENV)
 install: setup
 	cargo install --locked --force --no-track --path . --root "$(PREFIX)"
 
-bench: setup $(VENV)
+# The sdist and the wheel, into dist/.
+wheel: setup $(VENV)
+	rm -rf dist
+	.venv/bin/maturin sdist --out dist
+	PATH="$(CURDIR)/.venv/bin:$$PATH" LIBTORCH="$(LIBTORCH_IN_USE)" MATURIN_PEP517_ARGS="--profile $(PROFILE) $(WHEEL_ARGS)" \
+		.venv/bin/python -m pip wheel --no-build-isolation --no-deps --wheel-dir dist .
+
+bench: wheel
 	cargo build --locked --release
+	.venv/bin/python -m pip install --quiet --force-reinstall --no-deps dist/*.whl
 	.venv/bin/python benches/run.py $(ARGS)
 
 .cargo/config.toml: | setup

@@ -22,9 +22,12 @@ fn link_libtorch() {
         .file("src/device/bridge/all.cpp")
         .compile("relcache_bridge");
 
-    println!("cargo::rustc-link-arg=-Wl,-rpath,{}", lib.display());
+    // The wheel runs on other machines, where the Python package loads libtorch from the installed torch.
+    if !cfg!(feature = "python") {
+        println!("cargo::rustc-link-arg=-Wl,-rpath,{}", lib.display());
+        println!("cargo::rustc-env=RELCACHE_LIBTORCH={}", lib.display());
+    }
     // Nothing calls libtorch.so itself, but it is what pulls in the CUDA library.
     println!("cargo::rustc-link-arg=-Wl,--no-as-needed");
     println!("cargo::rustc-link-arg=-ltorch");
-    println!("cargo::rustc-env=RELCACHE_LIBTORCH={}", lib.display());
 }

@@ -1,21 +1,21 @@
-"""Writes the features of torchvision's Faster R-CNN, for detected and annotated boxes, as `relcache import` reads them.
+"""Fills a cache with the features of torchvision's Faster R-CNN, for detected and annotated boxes.
 
-relcache inspect DATASET --export scenes.jsonl
-python export_faster_rcnn.py scenes.jsonl PHOTOS features
-relcache import features --labels scenes.jsonl --cache cache --detector faster-rcnn
+python export_faster_rcnn.py DATASET cache
+
+After a kill, the same command goes on where it stopped. Under torchrun, each process does a part.
 """
 
 import argparse
-import json
+import os
 from pathlib import Path
 from typing import Any
 
 import torch
-from PIL import Image, ImageOps
-from safetensors.torch import save_file
 from torch import Tensor
-from torchvision.models.detection import fasterrcnn_resnet50_fpn
+from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights, fasterrcnn_resnet50_fpn
 from torchvision.transforms.functional import to_tensor
+
+import relcache
 
 
 def load(weights: str, size: int) -> Any:
@@ -45,39 +45,35 @@ def describe(model: Any, photo: Tensor, annotated: Tensor) -> dict[str, Tensor]:
         return model.roi_heads.box_head(model.roi_heads.box_roi_pool(maps, [boxes], batch.image_sizes))
 
     return {
-        "size": torch.tensor([width, height]),
         "boxes": found["boxes"] / scale,
         "labels": found["labels"],
         "scores": found["scores"],
         "features": pool(found["boxes"]),
-        "annotated_boxes": annotated,
         "annotated_features": pool(annotated * scale),
     }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("scenes", type=Path, help="relcache's JSON Lines")
-    parser.add_argument("photos", type=Path, help="a folder with the photos somewhere below it")
-    parser.add_argument("out", type=Path)
+    parser.add_argument("dataset", type=Path)
+    parser.add_argument("cache", type=Path)
+    parser.add_argument("--images", type=Path, action="append", default=[], help="a folder that holds the photos")
     parser.add_argument("--weights", default="coco", help="coco, random, or a file that holds a state dict")
     parser.add_argument("--size", type=int, default=800, help="the shorter side of the detector's input")
     arguments = parser.parse_args()
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else "cpu"
     model = load(arguments.weights, arguments.size).eval().to(device)
 
-    lines = [json.loads(line) for line in arguments.scenes.read_text().splitlines()]
-    by_name = {path.name: path for path in arguments.photos.rglob("*")}
-    for scene in (line for line in lines if "image" in line):
-        photo = arguments.photos / scene["image"]
-        picture: Image.Image = Image.open(photo if photo.exists() else by_name.get(photo.name, photo))
-        if lines[0].get("exif") != "ignore":
-            picture = ImageOps.exif_transpose(picture)
-        annotated = torch.tensor([thing["box"] for thing in scene["objects"]], dtype=torch.float32).view(-1, 4)
-        arrays = describe(model, to_tensor(picture.convert("RGB")).to(device), annotated.to(device))
-        path = arguments.out / f"{scene['image']}.safetensors".lstrip("/")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        save_file(arrays, path)
+    dataset = relcache.Dataset(arguments.dataset, images=arguments.images)
+    name = f"faster-rcnn {Path(arguments.weights).name} {arguments.size}"
+    part = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    # The detector's labels number its own classes. Only those of COCO's weights have known names.
+    numbers = [f"class {number}" for number in range(model.roi_heads.box_predictor.cls_score.out_features)]
+    classes = FasterRCNN_ResNet50_FPN_Weights.DEFAULT.meta["categories"] if arguments.weights == "coco" else numbers
+    with relcache.Writer(arguments.cache, labels=dataset, detector=name, classes=classes, part=part) as writer:
+        for image in writer.missing():
+            photo, annotated = to_tensor(image.pixels()).to(device), torch.from_numpy(image.boxes).to(device)
+            writer.add(image.name, **describe(model, photo, annotated))
 
 
 if __name__ == "__main__":

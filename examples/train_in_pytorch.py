@@ -1,159 +1,74 @@
-"""Trains a predicate classifier of your own on a cache, and has `relcache score` grade it.
+"""Trains a predicate classifier of your own on a cache, and scores it on predcls.
 
-    python train_in_pytorch.py CACHE predictions.jsonl
-
-The task is predcls: boxes and classes are given. docs/cache-format.md describes the files that this reads.
+python train_in_pytorch.py CACHE [EPOCHS]
 """
 
-import argparse
-import copy
-import json
-import subprocess
-from dataclasses import dataclass
-from pathlib import Path
+import sys
 from typing import Any
 
 import torch
-from safetensors import safe_open
 from torch import Tensor, nn
 
+import relcache
+from relcache.torch import BatchDataset, to_torch
 
-@dataclass
-class Scene:
-    name: str
-    split: str
-    size: Tensor  # [2]: width and height
-    boxes: Tensor  # [objects, 4]
-    labels: Tensor  # [objects]
-    features: Tensor  # [objects, width]
-    relations: Tensor  # [relations, 3]: subject, predicate and object
-
-
-def read(path: Path) -> tuple[Any, dict[str, Tensor]]:
-    """A file's metadata, and its tensors, which stay mapped."""
-    with safe_open(path, "pt") as file:
-        return json.loads(file.metadata()["relcache"]), {key: file.get_tensor(key) for key in list(file.keys())}
-
-
-def read_cache(cache: Path) -> tuple[Any, list[Scene]]:
-    copies: dict[str, list[tuple[dict[str, Tensor], slice]]] = {}
-    extraction = json.loads(max(cache.glob("extractions/[0-9]*.json")).read_text())
-    for shard_name in sorted(extraction["shards"], reverse=True):
-        about, shard = read(cache / "shards" / f"{shard_name}.safetensors")
-        for i, name in enumerate(about["images"]):
-            copies.setdefault(name, []).append((shard, slice(*shard["annotated_offsets"][i : i + 2])))
-
-    about, table = read(cache / "labels" / f"{extraction['labels']}.safetensors")
-    scenes = []
-    for i, name in enumerate(about["images"]):
-        objects, relations = (slice(*table[key][i : i + 2]) for key in ("object_offsets", "relation_offsets"))
-        boxes, labels = table["object_boxes"][objects], table["object_labels"][objects].long()
-        for shard, rows in copies.get(name, []):  # The newest copy that holds the labelled boxes wins.
-            same = ((boxes[:, None] - shard["annotated_boxes"][rows]).abs() <= 0.01).all(2)
-            if same.any(1).all():
-                found = [int(rows.start + row.nonzero()[0]) for row in same]
-                features = shard["annotated_features"][found].float()
-                if "annotated_features_scales" in shard:
-                    features *= shard["annotated_features_scales"][found].unsqueeze(1)
-                split, triplets = about["splits"][table["splits"][i]], table["relations"][relations].long()
-                scenes.append(Scene(name, split, table["sizes"][i], boxes, labels, features, triplets))
-                break
-    return about, scenes
-
-
-def geometry(boxes: Tensor) -> Tensor:
-    """[objects, 4] as fractions of the photo, to [subjects, objects, 16]."""
-    s, o = torch.broadcast_tensors(boxes[:, None], boxes[None])
-    s_size, o_size = s[..., 2:] - s[..., :2], o[..., 2:] - o[..., :2]
-    shared = (s[..., 2:].minimum(o[..., 2:]) - s[..., :2].maximum(o[..., :2])).clamp(min=0)
-    offset = (s[..., :2] + s[..., 2:] - o[..., :2] - o[..., 2:]) / (s_size + o_size)
-    parts = [2 * (s - o), s_size.log() / 2, o_size.log() / 2, shared / s_size, shared / o_size, offset.tanh()]
-    return torch.cat([*parts, 2 * shared], 2)
+SHOWN: dict[str, Any] = {"detections": None, "geometry": True}
 
 
 class Head(nn.Module):
-    def __init__(self, width: int, classes: int, predicates: int, hidden: int = 256) -> None:
+    def __init__(self, cache: relcache.Cache, hidden: int = 256) -> None:
         super().__init__()
-        self.look = nn.Sequential(nn.LayerNorm(width), nn.Dropout(0.5), nn.Linear(width, 32))
-        self.name = nn.Embedding(classes, 96)
-        self.roles = nn.Sequential(nn.Dropout(0.2), nn.Linear(128, 2 * hidden))
-        self.place = nn.Sequential(nn.Linear(16, hidden), nn.ReLU(), nn.Linear(hidden, hidden))
-        self.out = nn.Sequential(nn.ReLU(), nn.Dropout(0.3), nn.Linear(hidden, predicates + 1))
+        width = cache.feature_width
+        self.look = nn.Sequential(nn.LayerNorm(width), nn.Dropout(0.5), nn.Linear(width, 16))
+        self.name = nn.Embedding(len(cache.classes), 112)
+        self.roles = nn.Sequential(nn.Dropout(0.3), nn.Linear(128, 2 * hidden))
+        self.place = nn.Sequential(nn.Linear(28, hidden), nn.ReLU(), nn.Linear(hidden, hidden))
+        self.out = nn.Sequential(nn.ReLU(), nn.Dropout(0.3), nn.Linear(hidden, len(cache.predicates) + 1))
 
-    def forward(self, scene: Scene) -> Any:
-        """[subjects, objects, predicates + 1] logits, the last for "no relation"."""
-        subjects, objects = self.roles(torch.cat([self.look(scene.features), self.name(scene.labels)], 1)).chunk(2, 1)
-        return self.out(subjects[:, None] + objects[None] + self.place(geometry(scene.boxes / scene.size.repeat(2))))
+    def forward(self, objects: Any) -> Any:
+        """[pairs, predicates + 1] log-probabilities, the last for "no relation"."""
+        described = torch.cat([self.look(objects.features.float()), self.name(objects.labels)], 1)
+        as_subject, as_object = self.roles(described).chunk(2, 1)
+        s, o = objects.pairs.indices.T
+        return self.out(as_subject[s] + as_object[o] + self.place(objects.pairs.geometry)).log_softmax(1)
 
 
-def loss(head: Head, scene: Scene) -> Tensor:
-    surprise = -head(scene).log_softmax(2)
-    s, p, o = scene.relations.T
-    unrelated = ~torch.eye(len(scene.boxes), dtype=torch.bool)
-    unrelated[s, o] = False
-    total: Tensor = surprise[s, o, p].sum() + 0.3 * surprise[unrelated][:, -1].sum()
-    return total
+def loss(head: nn.Module, batch: relcache.Batch[Tensor]) -> Any:
+    """The sum over the batch's images. Each sampled pair counts for as many as it stands for."""
+    assert (pairs := batch.annotated.pairs) is not None
+    targets = torch.cat([pairs.targets, ~pairs.targets.any(1, keepdim=True)], 1)
+    return -((head(batch.annotated) * targets).sum(1) * pairs.weights).sum()
 
 
 @torch.no_grad()
-def rank(head: Head, scene: Scene, top: int) -> list[tuple[int, int, int, float]]:
-    """The best triplets with their scores, one predicate a pair."""
-    scores, predicates = head.eval()(scene).softmax(2)[..., :-1].max(2)
-    count = len(scene.boxes)
-    best = scores.fill_diagonal_(-1).flatten().topk(min(top, count * (count - 1))).indices.tolist()
-    return [(s, int(predicates[s, o]), o, float(scores[s, o])) for s, o in (divmod(i, count) for i in best)]
+def evaluate(head: nn.Module, cache: relcache.Cache, split: str) -> relcache.Evaluator:
+    evaluator = relcache.Evaluator(cache, split, "predcls")
+    for batch in BatchDataset(cache, split, pairs="all", **SHOWN):
+        objects = batch.annotated
+        scores = head.eval()(to_torch(objects, next(head.parameters()).device)).exp()[:, :-1]
+        for i, name in enumerate(batch.names):
+            rows = slice(*objects.pairs.offsets[i : i + 2])
+            evaluator.add(name, pairs=objects.pairs.indices[rows] - objects.offsets[i], predicate_scores=scores[rows])
+    return evaluator
 
 
-def recall(head: Head, scene: Scene) -> float:
-    found = {triplet[:3] for triplet in rank(head, scene, 50)}
-    return sum(tuple(triplet) in found for triplet in scene.relations.tolist()) / len(scene.relations)
-
-
-def train(head: Head, scenes: list[Scene], epochs: int) -> Head:
-    """Holds out every tenth image, and returns the head of the epoch that did best on those."""
-    held_out, scenes = scenes[::10], [scene for i, scene in enumerate(scenes) if i % 10]
-    optimizer = torch.optim.AdamW(head.parameters(), lr=3e-3, weight_decay=0.1)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
-    best = (-1.0, head)
+def train(cache: relcache.Cache, epochs: int) -> Head:
+    head, data = Head(cache), BatchDataset(cache, "train", 8, pairs="sampled", with_relations=True, **SHOWN)
+    optimizer = torch.optim.AdamW(head.parameters(), weight_decay=0.2)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 4e-3, epochs * len(data), pct_start=0.1)
     for epoch in range(epochs):
-        for batch in torch.randperm(len(scenes)).split(8):
+        data.set_epoch(epoch)
+        for batch in data:
             optimizer.zero_grad()
-            torch.stack([loss(head.train(), scenes[i]) for i in batch]).mean().backward()
+            (loss(head.train(), batch) / len(batch)).backward()
             optimizer.step()
-        schedule.step()
-        score = sum(recall(head, scene) for scene in held_out) / len(held_out)
-        print(f"epoch {epoch + 1}: validation R@50 {100 * score:.1f}", flush=True)
-        if score > best[0]:
-            best = (score, copy.deepcopy(head))
-    return best[1]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cache", type=Path)
-    parser.add_argument("predictions", type=Path, help="the file to write")
-    parser.add_argument("--epochs", type=int, default=15)
-    arguments = parser.parse_args()
-    subprocess.run(["relcache", "inspect", arguments.cache, "--verify"], check=True, stdout=subprocess.DEVNULL)
-
-    torch.manual_seed(0)
-    about, scenes = read_cache(arguments.cache)
-    classes, predicates = about["classes"], about["predicates"]
-    head = Head(scenes[0].features.shape[1], len(classes), len(predicates))
-    related = [scene for scene in scenes if scene.split == "train" and len(scene.relations) and len(scene.boxes) > 1]
-    head = train(head, related, arguments.epochs)
-
-    with arguments.predictions.open("w") as file:
-        for scene in (scene for scene in scenes if scene.split == "test"):
-            things = zip(scene.labels.tolist(), scene.boxes.tolist(), strict=True)
-            objects = [{"label": classes[label], "box": box, "score": 1.0} for label, box in things]
-            relations = [
-                {"subject": s, "predicate": predicates[p], "object": o, "score": score}
-                for s, p, o, score in rank(head, scene, 100)
-            ]
-            print(json.dumps({"image": scene.name, "objects": objects, "relations": relations}), file=file)
-    subprocess.run(["relcache", "score", arguments.predictions, "--truth", arguments.cache], check=True)
+            schedule.step()
+        print(f"epoch {epoch + 1}: validation R@50 {evaluate(head, cache, 'val').summary()['R@50']:.1%}", flush=True)
+    return head
 
 
 if __name__ == "__main__":
-    main()
+    torch.manual_seed(0)
+    cache = relcache.Cache(sys.argv[1], hold_out=0.1)
+    head = train(cache, int(sys.argv[2]) if len(sys.argv) > 2 else 20)
+    print(f"test R@50 {evaluate(head, cache, 'test').summary()['R@50']:.1%}")

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Makes .venv, with the Python tools that linting, the interop tests and the benchmarks need. relcache needs none.
+# Makes .venv, with the Python tools that the wheel, linting, the tests and the benchmarks need.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

@@ -31,12 +31,17 @@ mod scene;
 mod settings;
 mod store;
 mod text;
+mod threads;
 
 pub use api::{Cache, CachedImage, Object, Relation, SceneGraph};
 pub use error::{Error, ErrorKind, Result};
 pub use metrics::{Protocol, Summary};
 pub use progress::Progress;
 pub use scene::{BBox, Task};
+
+#[cfg(feature = "python")]
+#[path = "../python/src/mod.rs"]
+mod python;
 
 #[cfg(feature = "libtorch")]
 mod class_layer;

@@ -137,19 +137,13 @@ impl Predictor {
         sink: Sink,
         progress: &dyn Progress,
     ) -> Result<()> {
-        let head = &mut self.head;
-        let classes = class_numbers(&head.run.spec, vocabulary);
+        let (spec, head) = (self.head.run.spec.clone(), &mut self.head);
+        let classes = class_numbers(&spec, vocabulary);
         if head.run.spec.layout.width == 0 {
             let mut answer = |scene| head.answer(scene, &classes, &[], boxes_alone(scene));
             return photos.iter().try_for_each(|(_, scene)| sink(&scene.image, answer(scene)?));
         }
-        let runner = match &mut self.runner {
-            Some(runner) => runner,
-            unloaded => {
-                let checkpoint = checkpoint(&head.run, self.detector.as_ref(), progress)?;
-                unloaded.insert(Runner::load(checkpoint.into(), head.run.detector_vocabulary(), &head.device)?)
-            }
-        };
+        let (head, runner) = self.loaded(progress)?;
         let labels = runner.class_layer().labels.clone();
         let mut missing = photos.iter().filter(|(path, _)| path.is_none());
         missing.try_for_each(|(_, scene)| sink(&scene.image, Err(Error::new("its photo was not found"))))?;
@@ -161,6 +155,27 @@ impl Predictor {
         })?;
         progress.end();
         Ok(())
+    }
+
+    /// The graph of a picture that is already decoded.
+    #[cfg(feature = "python")]
+    pub(crate) fn on_picture(&mut self, picture: &image::RgbImage, progress: &dyn Progress) -> Result<Scene> {
+        let (scene, (head, runner)) = (Scene::default(), self.loaded(progress)?);
+        let entry = runner.describe(picture, &scene, progress);
+        Ok(head.answer(&scene, Ok, &runner.class_layer().labels, entry)??.scene)
+    }
+
+    /// Loads the detector, the first time.
+    fn loaded(&mut self, progress: &dyn Progress) -> Result<(&mut LoadedHead, &mut Runner)> {
+        let head = &mut self.head;
+        let runner = match &mut self.runner {
+            Some(runner) => runner,
+            unloaded => {
+                let checkpoint = checkpoint(&head.run, self.detector.as_ref(), progress)?;
+                unloaded.insert(Runner::load(checkpoint.into(), head.run.detector_vocabulary(), &head.device)?)
+            }
+        };
+        Ok((head, runner))
     }
 }
 

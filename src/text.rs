@@ -60,3 +60,20 @@ pub(crate) fn percent(fraction: f64) -> String {
 pub(crate) fn shortened_file_stem(stem: &str) -> &str {
     &stem[..stem.floor_char_boundary(220)]
 }
+
+/// Users' text with its control characters spelled out, so that it cannot drive the terminal.
+pub(crate) fn printable(text: &str) -> String {
+    spelled_out(text, |c| c.escape_default().to_string())
+}
+
+pub(crate) fn spelled_out(text: &str, spell: impl Fn(char) -> String) -> String {
+    let mut spelled = String::with_capacity(text.len());
+    for c in text.chars() {
+        // These two ranges turn the rest of a line round.
+        match c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            true => spelled += &spell(c),
+            false => spelled.push(c),
+        }
+    }
+    spelled
+}

@@ -117,15 +117,21 @@ def load(bench: Bench, images: int, *options: str) -> Figures:
 
 
 def loader(bench: Bench) -> Iterator[Row]:
-    ours, theirs, features = bench.in_turn(
+    in_python = partial(bench.peer, "python_loader", data.cache(bench, bench.options.images))
+    ours, theirs, features, python, everything = bench.in_turn(
         {
             "loader": partial(load, bench, bench.options.images),
             "dataloader": from_hdf5(bench, "dataloader", "--loader-only"),
             "loader-features": partial(load, bench, bench.options.images, "--features-only"),
+            "loader-python": in_python,
+            "loader-python-all": partial(in_python, "--detections", "all"),
         }
     )
     name = with_setting("DataLoader from HDF5", theirs)
     yield compare("shuffled batches alone, warm", ours, name, theirs, "images_per_second", speed, 10, "resident_bytes")
+    yield compare("the same in Python", python, "the Rust loader", ours, "images_per_second", speed, 0.8)
+    yield compare("the same in Python", python, name, theirs, "images_per_second", speed, 10)
+    yield compare("with every detection's features", everything, name, theirs, "images_per_second", speed, None)
     row = Row("shuffled features alone, warm", features.absent, target="0.5×")
     if features.runs:
         ratio = features["feature_bytes_per_second"] / features["memcpy_bytes_per_second"]

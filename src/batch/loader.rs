@@ -8,16 +8,16 @@ use super::order::{WINDOW, epoch_order};
 use super::{Sample, Sampler};
 use crate::cache::LabelledCache;
 use crate::error::Result;
-use crate::random::Random;
+use crate::threads::in_parallel;
 
 /// Small steps are assembled together, up to this many images, so that they share the fixed costs of an upload.
-const GROUP: usize = 128;
+pub(crate) const GROUP: usize = 128;
 
 /// Images that are sampled at once, so that the host's memory does not grow with the batch size either.
 const SAMPLED: usize = 512;
 
 /// The most groups that are assembled at once, and that may wait for their use.
-const AHEAD: usize = 4;
+pub(crate) const AHEAD: usize = 4;
 
 /// Where some images stand in training.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,11 +57,9 @@ impl<'a> Loader<'a> {
         self.images.len().div_ceil(self.batch_size)
     }
 
-    /// What `image` teaches at `step`, which depends on nothing else but the seed.
     pub fn sample(&self, image: usize, step: usize) -> Result<Sample<'a>> {
         let example = self.data.example(image)?.expect("training images have features");
-        let random = Random::keyed(&example.scene.image, &[self.seed, step as u64]);
-        Ok(self.sampler.sample(image, example, random))
+        Ok(self.sampler.at_step(image, example, self.seed, step))
     }
 
     /// Gives `consume`, in order, what `assemble` makes of each group of steps from that of `step` to the epoch's end.
@@ -77,7 +75,7 @@ impl<'a> Loader<'a> {
         let (sender, ready) = mpsc::sync_channel(AHEAD);
         std::thread::scope(|scope| {
             let assemble = &assemble;
-            scope.spawn(move || self.produce(step, assemble, |group| sender.send(group).is_ok()));
+            scope.spawn(move || in_parallel(|| self.produce(step, assemble, move |group| sender.send(group).is_ok())));
             consume(&mut ready.into_iter())
         })
     }

@@ -19,6 +19,12 @@ pub(crate) use order::epoch_order;
 pub(crate) use sample::{Graph, Sample, Set};
 pub(crate) use sampler::{Matching, Sampler, Sampling, Weighting, counted_triplets};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
+#[cfg(all(feature = "python", not(feature = "libtorch")))]
+pub(crate) use {
+    loader::{AHEAD, GROUP},
+    order::WINDOW,
+    sample::Pair,
+};
 
 use crate::cache::{Rows, StoredRows};
 use crate::scene::BBox;

@@ -6,7 +6,7 @@ use crate::random::Random;
 const BLOCK: usize = 64;
 
 /// Images that are shuffled together, and read ahead together: about 200 MiB of features at the defaults.
-pub(super) const WINDOW: usize = 32 * BLOCK;
+pub(crate) const WINDOW: usize = 32 * BLOCK;
 
 /// Shuffles blocks of `images`, then the images within each window. It does not depend on how the cache is sharded.
 pub(crate) fn epoch_order(images: &[usize], seed: u64, epoch: usize) -> Vec<usize> {

@@ -91,6 +91,12 @@ pub(crate) fn counted_triplets(scene: &Scene) -> Vec<[u32; 3]> {
 }
 
 impl Sampler {
+    /// What an image teaches at `step`, which depends on nothing else but the seed.
+    pub fn at_step<'a>(&self, number: usize, example: Example<'a>, seed: u64, step: usize) -> Sample<'a> {
+        let random = Random::keyed(&example.scene.image, &[seed, step as u64]);
+        self.sample(number, example, random)
+    }
+
     /// Stored runs resume with these very draws, so their order never changes.
     pub fn sample<'a>(&self, number: usize, example: Example<'a>, mut random: Random) -> Sample<'a> {
         let Example { scene, image, rows } = example;
@@ -132,9 +138,13 @@ impl Sampler {
         sample
     }
 
+    /// The most related pairs of detections. Without features of the annotated boxes, they are all there is to learn from.
+    pub fn most_positives(&self) -> usize {
+        if self.layout.annotated { self.positives } else { self.positives.max(512) }
+    }
+
     fn draw_pairs(&self, nodes: &[Node], scene: &Scene, random: &mut Random) -> Vec<Pair> {
-        // Without features of the annotated boxes, detections are all there is to learn from.
-        let most_of_detections = if self.layout.annotated { self.positives } else { self.positives.max(512) };
+        let most_of_detections = self.most_positives();
         let allowed = |ends: [u32; 2]| {
             let [subject, object] = ends.map(|end| &nodes[end as usize]);
             subject.set == object.set

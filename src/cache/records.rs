@@ -43,6 +43,11 @@ pub(crate) struct Skipped {
 }
 
 impl Skipped {
+    /// An image that another program's features leave out.
+    pub fn unfeatured(image: &str) -> Self {
+        Self { image: image.into(), reason: "no features were given for it".into() }
+    }
+
     /// Records that a scene's image is left out, and says so.
     pub fn warn(scene: &Scene, reason: impl Display, progress: &dyn Progress) -> Self {
         progress.warn(&format!("skipped {}: {reason}", scene.image));
@@ -55,6 +60,14 @@ impl Skipped {
 pub(crate) struct Source {
     pub dataset: String,
     pub images: Vec<String>,
+}
+
+impl Source {
+    /// In a form that holds from any working directory.
+    pub fn new(dataset: &Path, images: &[PathBuf]) -> Self {
+        let absolute = |path: &Path| std::path::absolute(path).unwrap_or(path.to_owned()).display().to_string();
+        Self { dataset: absolute(dataset), images: images.iter().map(|path| absolute(path)).collect() }
+    }
 }
 
 /// `extractions/NAME.json`: one part of these labels' images is in these shards. The newest names the current labels.

@@ -117,10 +117,16 @@ impl Writer {
     /// The stored copy of an image, if it is of this photo and holds these boxes, and whether its detections were
     /// picked under today's prompts.
     pub fn reusable(&self, name: &str, photo: &str, annotated: &[BBox]) -> Option<(Image<'_>, bool)> {
+        let (image, made_from, same_prompts) = self.stored_with(name, annotated)?;
+        (made_from == photo && image.find_rows(annotated.iter().copied()).is_ok()).then_some((image, same_prompts))
+    }
+
+    /// The newest copy that serves these boxes, the hash of what it was made from, and whether that was under today's
+    /// prompts.
+    pub fn stored_with(&self, name: &str, annotated: &[BBox]) -> Option<(Image<'_>, &str, bool)> {
         let place = self.copies(name).find(|&place| self.cache.has_boxes(place, annotated))?;
-        let (shard, image) = (self.cache.shard(place), self.cache.peek(place));
-        let fits = shard.photos[place.row as usize] == photo && image.find_rows(annotated.iter().copied()).is_ok();
-        fits.then_some((image, shard.prompts == self.prompts))
+        let shard = self.cache.shard(place);
+        Some((self.cache.peek(place), &shard.photos[place.row as usize], shard.prompts == self.prompts))
     }
 
     /// The stored class layer, if it is sound and holds today's prompts.
@@ -130,9 +136,11 @@ impl Writer {
     }
 
     /// Writes shards of at most `capacity` images, whose detections' labels number `labels`.
-    pub fn shards(&self, labels: &[String], capacity: usize) -> Result<ShardWriter<'_>> {
+    pub fn shards(&self, labels: &[String], capacity: usize) -> Result<ShardWriter> {
         Ok(ShardWriter {
-            writer: self,
+            dir: self.cache.dir().to_owned(),
+            header: self.cache.header().clone(),
+            prompts: self.prompts.clone(),
             sequence: next_sequence(self.cache.dir())?,
             labels: labels.to_vec(),
             capacity,
@@ -215,8 +223,10 @@ fn place_header(dir: &Path, header: &Header, progress: &dyn Progress) -> Result<
 }
 
 /// Gathers images into shards, and commits each when it is full or old.
-pub(crate) struct ShardWriter<'a> {
-    writer: &'a Writer,
+pub(crate) struct ShardWriter {
+    dir: PathBuf,
+    header: Header,
+    prompts: String,
     sequence: u64,
     labels: Vec<String>,
     capacity: usize,
@@ -226,7 +236,7 @@ pub(crate) struct ShardWriter<'a> {
     held: Option<Vec<Staged>>,
 }
 
-impl ShardWriter<'_> {
+impl ShardWriter {
     /// Commits nothing before [`ShardWriter::commit`], and leaves nothing behind without it.
     pub fn all_or_nothing(self) -> Self {
         Self { held: Some(Vec::new()), ..self }
@@ -235,13 +245,23 @@ impl ShardWriter<'_> {
     /// Commits every image.
     pub fn commit(mut self) -> Result<()> {
         self.flush()?;
-        self.held.into_iter().flatten().try_for_each(|shard| shard.commit(self.writer.cache.header()).map(drop))
+        self.held.into_iter().flatten().try_for_each(|shard| shard.commit(&self.header).map(drop))
     }
 
     /// After an error, [`ShardWriter::flush`] still saves the images before this one.
     pub fn push(&mut self, entry: Entry) -> Result<()> {
+        self.take(entry)?;
+        self.flush_if_due()
+    }
+
+    /// Adds an image to those in hand, or adds nothing and says which of its values cannot be stored.
+    pub fn take(&mut self, entry: Entry) -> Result<()> {
         self.shard.push(&entry.name, entry.size, &entry.annotated, &entry.features)?;
         self.photos.push(entry.photo);
+        Ok(())
+    }
+
+    pub fn flush_if_due(&mut self) -> Result<()> {
         if self.photos.len() >= self.capacity || self.started.elapsed() >= SHARD_AGE { self.flush() } else { Ok(()) }
     }
 
@@ -255,17 +275,16 @@ impl ShardWriter<'_> {
 
     /// Writes the images in hand.
     pub fn flush(&mut self) -> Result<()> {
-        let Writer { cache, prompts, .. } = self.writer;
-        let shard = std::mem::replace(&mut self.shard, ShardBuilder::new(cache.header(), &self.labels));
+        let shard = std::mem::replace(&mut self.shard, ShardBuilder::new(&self.header, &self.labels));
         let photos = std::mem::take(&mut self.photos);
         self.started = Instant::now();
         if photos.is_empty() {
             return Ok(());
         }
-        let staged = Staged::write(cache.dir(), self.sequence, &shard, prompts, photos);
+        let staged = Staged::write(&self.dir, self.sequence, &shard, &self.prompts, photos);
         match &mut self.held {
             Some(held) => staged.map(|staged| held.push(staged)),
-            None => (staged.and_then(|staged| staged.commit(cache.header())).map(drop))
+            None => (staged.and_then(|staged| staged.commit(&self.header)).map(drop))
                 .map_err(|error| error.with_help("the finished shards are safe: the same command goes on from them")),
         }
     }

@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::metrics::{Difference, Protocol, Summary, paired_difference};
 use crate::report::comparison;
 use crate::scene::Task;
-use crate::text::{grouped, percent};
+use crate::text::{grouped, percent, printable};
 
 /// Score runs side by side, with the settings that differ and an interval for each difference in recall
 #[derive(clap::Args)]
@@ -131,10 +131,10 @@ impl Runs {
             }
         }
         let mut header: Vec<&str> = ["task", "run", "images", "trained on"].into_iter().chain(figures).collect();
-        output::line(output::printable(&format!("{}, in percent", first.about.conditions())))?;
+        output::line(printable(&format!("{}, in percent", first.about.conditions())))?;
         if self.0.len() > 1 {
             let (recall, reference) = (first.headline().0, &self.0[0].name);
-            output::line(output::printable(&format!("gain: {recall} minus that of {reference}, paired by image")))?;
+            output::line(printable(&format!("gain: {recall} minus that of {reference}, paired by image")))?;
             header.extend(["gain", "95% interval", ""]);
         }
         output::line("")?;
@@ -165,7 +165,7 @@ impl Runs {
         if !caveats.is_empty() {
             output::line("")?;
         }
-        caveats.iter().try_for_each(|caveat| output::line(output::printable(caveat)))
+        caveats.iter().try_for_each(|caveat| output::line(printable(caveat)))
     }
 }
 

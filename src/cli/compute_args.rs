@@ -1,6 +1,6 @@
 //! `--device` and `--memory`, wherever tensors run.
 
-use crate::device::{Compute, DeviceChoice};
+use crate::device::{Compute, DeviceChoice, parse_size};
 
 #[derive(clap::Args, Clone, Copy)]
 #[command(next_help_heading = "Device")]
@@ -17,10 +17,4 @@ impl ComputeArgs {
     pub fn compute(self) -> Compute {
         Compute { device: self.device, memory: self.memory }
     }
-}
-
-/// A bare number is refused: it could mean bytes, megabytes or gigabytes.
-fn parse_size(text: &str) -> Result<u64, &'static str> {
-    let size = text.parse::<bytesize::ByteSize>().ok().filter(|_| text.ends_with(char::is_alphabetic));
-    size.map(|size| size.as_u64()).ok_or("expected a size with a unit, such as 512MiB or 2GB")
 }

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use super::compute_args::ComputeArgs;
 use super::pictures::Pictures;
 use super::terminal::Terminal;
-use super::{extract, figures, filling, output, report, train};
-use crate::cache::{Part, Storage};
+use super::{extract, figures, output, report, train};
+use crate::cache::{Part, Source, Storage};
 use crate::device::{Compute, Device};
 use crate::error::Result;
 use crate::predict::{Photos, PredictOptions, Predictor};
@@ -56,7 +56,7 @@ impl Args {
             part: Part::WHOLE,
             redetect: false,
             shard_images: 256,
-            source: filling::source(&scenes, &[]),
+            source: Source::new(&scenes, &[]),
         };
         let dataset = dataset::read(&scenes, &Default::default(), terminal)?;
         extract::print(&crate::extract::extract(

@@ -42,9 +42,10 @@ impl Args {
             return Ok(ExitCode::SUCCESS);
         }
         let build = if cuda_build { "with CUDA" } else { "a CPU-only build" };
+        let place = folder.map_or("from Python's torch".into(), |folder| format!("built against {folder}"));
         let mut rows = vec![
             ("relcache".to_owned(), env!("CARGO_PKG_VERSION").to_owned()),
-            ("libtorch".into(), format!("{}, {build}, built against {}", torch_version(), folder.unwrap_or("nothing"))),
+            ("libtorch".into(), format!("{}, {build}, {place}", torch_version())),
             ("cpu".into(), count(threads as usize, "thread")),
         ];
         rows.extend(no_cuda.map(|error| ("cuda".into(), format!("not available: {}", explain(&error)))));

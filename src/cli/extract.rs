@@ -6,10 +6,10 @@ use std::process::ExitCode;
 
 use super::compute_args::ComputeArgs;
 use super::dataset_args::DatasetArgs;
-use super::filling::{print_found, source, status};
+use super::filling::{print_found, status};
 use super::terminal::Terminal;
 use super::{launcher, output};
-use crate::cache::{Part, Storage};
+use crate::cache::{Part, Source, Storage};
 use crate::device::Device;
 use crate::error::Result;
 use crate::extract::{Options, Report, extract};
@@ -82,7 +82,7 @@ impl Args {
             part,
             redetect: self.redetect,
             shard_images: self.shard_images.get(),
-            source: source(&self.dataset, &read.images),
+            source: Source::new(&self.dataset, &read.images),
         };
         terminal.stop_gracefully()?;
         let report = extract(dataset, &self.cache, options, &device, terminal)?;

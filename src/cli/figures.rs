@@ -8,7 +8,7 @@ use super::output;
 use crate::error::Result;
 use crate::metrics::{Protocol, Rules, Summary};
 use crate::scene::TEST;
-use crate::text::{count, grouped, percent};
+use crate::text::{count, grouped, percent, printable};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Metrics")]
@@ -42,7 +42,7 @@ impl MetricArgs {
 pub(super) fn print(summaries: &[Summary], per_predicate: bool) -> Result<()> {
     let Some(first) = summaries.first() else { return Ok(()) };
     let overlap = first.about.training_overlap().map(|overlap| format!(", {overlap}")).unwrap_or_default();
-    output::line(output::printable(&format!("{}{overlap}, in percent", first.about.conditions())))?;
+    output::line(printable(&format!("{}{overlap}, in percent", first.about.conditions())))?;
     output::line("")?;
     print_figures(summaries)?;
     output::line("")?;
@@ -106,7 +106,7 @@ fn print_headline(summary: &Summary, with_conditions: bool) -> Result<()> {
     if with_conditions {
         line += &format!(", {}", about.conditions());
     }
-    output::line(output::printable(&line))
+    output::line(printable(&line))
 }
 
 fn print_predicates(summary: &Summary) -> Result<()> {

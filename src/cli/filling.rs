@@ -1,20 +1,12 @@
 //! What the commands that fill a cache have in common.
 
-use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use super::terminal::Terminal;
 use super::{PARTLY, output};
-use crate::cache::Source;
 use crate::error::Result;
 use crate::progress::Progress;
 use crate::text::{count, grouped};
-
-/// Where a dataset is, in a form that holds from any working directory.
-pub(super) fn source(dataset: &Path, images: &[PathBuf]) -> Source {
-    let absolute = |path: &Path| std::path::absolute(path).unwrap_or(path.to_owned()).display().to_string();
-    Source { dataset: absolute(dataset), images: images.iter().map(|path| absolute(path)).collect() }
-}
 
 pub(super) fn status(skipped: usize, accept_skips: bool, terminal: &Terminal) -> ExitCode {
     if skipped == 0 || accept_skips {

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use super::dataset_args::DatasetArgs;
-use super::filling::{print_found, source, status};
+use super::filling::{print_found, status};
 use super::output;
 use super::terminal::Terminal;
-use crate::cache::Storage;
+use crate::cache::{Source, Storage};
 use crate::dataset;
 use crate::error::{Context, Result, bail};
 use crate::import::{ArrayNames, Options, Report, import};
@@ -67,7 +67,7 @@ impl Args {
             storage: self.storage,
             arrays: ArrayNames::new(&self.array)?,
             box_format: self.feature_box_format,
-            source: source(self.labels.as_ref().unwrap_or(&self.features[0]), &read.images),
+            source: Source::new(self.labels.as_ref().unwrap_or(&self.features[0]), &read.images),
         };
         let dataset = self.labels.map(|labels| dataset::survey(&labels, &read, &|_| None, terminal)).transpose()?;
         dataset.iter().for_each(|dataset| dataset.warn(0, terminal));

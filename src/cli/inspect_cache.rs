@@ -6,12 +6,12 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::json;
 
-use super::output::{self, printable};
+use super::output;
 use crate::cache::{Cache, ColumnType, Origin, REBUILD, Skipped, SplitDigest};
 use crate::error::{Error, ErrorKind, Result};
 use crate::progress::Progress;
 use crate::scene::Exif;
-use crate::text::{bytes, count, few, grouped};
+use crate::text::{bytes, count, few, grouped, printable};
 
 const SKIPS_SHOWN: usize = 5;
 

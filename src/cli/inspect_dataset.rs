@@ -7,12 +7,12 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::dataset_args::DatasetArgs;
-use super::output::{self, printable};
+use super::output;
 use crate::dataset::{self, Counts, Dataset, Problem, Statistics, Unused};
 use crate::error::{Context, Result, bail};
 use crate::progress::Progress;
 use crate::scene::{Dropped, Exif, name_hash};
-use crate::text::{count, few, grouped, shortened_file_stem};
+use crate::text::{count, few, grouped, printable, shortened_file_stem};
 use crate::{photo, report};
 
 const PREDICATES_SHOWN: usize = 10;

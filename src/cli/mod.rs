@@ -40,6 +40,7 @@ mod terminal;
 #[cfg(feature = "libtorch")]
 mod train;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -130,9 +131,20 @@ impl Command {
 
 /// Runs the program on the process's arguments.
 pub fn main() -> ExitCode {
+    run(std::env::args_os())
+}
+
+/// Whether this build has a command of that name.
+#[cfg(feature = "python")]
+pub(crate) fn has_command(name: &str) -> bool {
+    Cli::command().find_subcommand(name).is_some()
+}
+
+/// The first argument is the program's name.
+pub(crate) fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let terminal = Terminal::new();
     terminal::explain_lost_maps();
-    match Cli::parse().command.run(&terminal) {
+    match Cli::parse_from(arguments).command.run(&terminal) {
         Ok(status) => status,
         Err(error) if error.kind() == ErrorKind::ClosedPipe => ExitCode::SUCCESS,
         Err(error) => {

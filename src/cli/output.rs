@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::scene::Dropped;
+use crate::text::{printable, spelled_out};
 
 /// Text for a person, of one line or several.
 pub(super) fn line(text: impl Display) -> Result<()> {
@@ -50,21 +51,4 @@ pub(super) fn table(header: &[&str], text_columns: usize, rows: impl IntoIterato
         column.set_cell_alignment(if i < text_columns { CellAlignment::Left } else { CellAlignment::Right });
     }
     line(table.trim_fmt())
-}
-
-/// Users' text with its control characters spelled out, so that it cannot drive the terminal.
-pub(super) fn printable(text: &str) -> String {
-    spelled_out(text, |c| c.escape_default().to_string())
-}
-
-fn spelled_out(text: &str, spell: impl Fn(char) -> String) -> String {
-    let mut spelled = String::with_capacity(text.len());
-    for c in text.chars() {
-        // These two ranges turn the rest of a line round.
-        match c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            true => spelled += &spell(c),
-            false => spelled.push(c),
-        }
-    }
-    spelled
 }

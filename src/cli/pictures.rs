@@ -1,16 +1,15 @@
 //! The files of `--draw`.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::Path;
 
 use crate::error::{Context, Result};
 use crate::predict::Photos;
-use crate::scene::{Exif, Relation, Scene, Vocabulary};
+use crate::scene::{Exif, Scene, Vocabulary};
 use crate::text::shortened_file_stem;
 use crate::{photo, report};
 
-/// Relations in a picture, unless --top asks for a number that still fits in one.
-const DRAWN: usize = 6;
+/// The most relations that --top can ask for in a picture.
 const MOST_DRAWN: usize = 15;
 
 /// Writes `NAME_relations.jpg` for each photo, which never replaces the photo itself or another's picture.
@@ -53,19 +52,8 @@ impl<'a> Pictures<'a> {
         });
         let picture = match self.asked {
             Some(all) => report::draw(&photo, scene, self.vocabulary, all),
-            None => report::draw(&photo, &worth_drawing(scene), self.vocabulary, DRAWN),
+            None => report::draw_best(&photo, scene, self.vocabulary),
         };
         report::save(&picture, &path)
     }
-}
-
-/// Leaves out what would only fill a picture up: relations far weaker than the best, and all but the best between two
-/// objects, since "sky above car" leaves nothing for "car under sky" to say.
-fn worth_drawing(scene: &Scene) -> Scene {
-    let (mut scene, mut joined) = (scene.clone(), HashSet::new());
-    let floor = scene.relations.first().and_then(|best| best.score).map(|best| best / 10.0);
-    scene.relations.retain(|&Relation { subject, object, score, .. }| {
-        score >= floor && joined.insert((subject.min(object), subject.max(object)))
-    });
-    scene
 }

@@ -22,6 +22,7 @@ use crate::report::page::{self, Card, Gallery, RunReport};
 use crate::run::{Epoch, EvalOptions, Run, Selection};
 use crate::scene::{Scene, Task};
 use crate::store;
+use crate::text::printable;
 
 const FILE_NAME: &str = "report.html";
 const CONFUSIONS: usize = 10;
@@ -57,7 +58,7 @@ impl Args {
             (None, _) => FILE_NAME.into(),
         };
         write(&self.runs, &self.scoring.options()?, &self.images, &out, terminal)?;
-        output::line(output::printable(&out.display().to_string()))?;
+        output::line(printable(&out.display().to_string()))?;
         Ok(ExitCode::SUCCESS)
     }
 }

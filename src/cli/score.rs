@@ -1,6 +1,5 @@
 //! `relcache score`: the figures of any program's predictions.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -13,7 +12,6 @@ use crate::dataset::{self, Predictions};
 use crate::error::{Result, bail};
 use crate::metrics::{self, Evaluator, Seen};
 use crate::scene::{Dropped, Scene, TRAIN, Vocabulary};
-use crate::text::few;
 
 /// Measure a file of predictions, from relcache or any other program, against the truth
 #[derive(clap::Args)]
@@ -44,7 +42,7 @@ impl Args {
         let Predictions { vocabulary: predicted_names, scenes: mut predictions, dropped: of_predictions } =
             predictions?;
         dropped.add_all(&of_predictions);
-        check_split(&truths, split).map_err(|error| error.within(self.truth.display()))?;
+        metrics::check_split(&truths, split).map_err(|error| error.within(self.truth.display()))?;
 
         let in_predictions = |error: crate::Error| error.within(self.predictions.display());
         if predictions.is_empty() {
@@ -78,16 +76,4 @@ impl Args {
         let dataset = dataset::read(&self.truth, &self.dataset.options(), terminal)?;
         Ok((dataset.vocabulary, dataset.scenes, dataset.dropped))
     }
-}
-
-fn check_split(truths: &[Scene], split: &str) -> Result<()> {
-    let mut images = truths.iter().filter(|scene| scene.split == split).peekable();
-    if images.peek().is_none() {
-        let splits: BTreeSet<&String> = truths.iter().map(|scene| &scene.split).collect();
-        bail!("there is no split named {split}"; "choose one with --split: {}", few(splits, 10));
-    }
-    if images.all(|scene| scene.relations.is_empty()) {
-        bail!("the split {split} has no true relations, so there is nothing to recall");
-    }
-    Ok(())
 }

@@ -9,10 +9,9 @@ use console::style;
 use indicatif::{HumanDuration, ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use super::output::printable;
 use crate::error::{Context, Error, Result};
 use crate::progress::Progress;
-use crate::text::grouped;
+use crate::text::{grouped, printable};
 
 const PLAIN_LINE_EVERY: Duration = Duration::from_secs(10);
 

@@ -8,7 +8,7 @@ use super::output;
 use super::terminal::Terminal;
 use crate::error::Result;
 use crate::model::default_layers;
-use crate::text::{bytes, count, grouped};
+use crate::text::{bytes, count, grouped, printable};
 use crate::train::{TrainOptions, TrainReport, train};
 
 /// Train a relationship head from a cache
@@ -73,7 +73,7 @@ pub(super) fn print(report: &TrainReport, run: &Path) -> Result<()> {
         grouped(report.images_per_second as u64),
         bytes(report.peak_memory_bytes),
         report.best_epoch,
-        output::printable(&run.join(crate::run::HEAD).display().to_string())
+        printable(&run.join(crate::run::HEAD).display().to_string())
     ))?;
     output::dropped(&report.dropped)
 }

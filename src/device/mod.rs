@@ -16,6 +16,7 @@ mod workers;
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use bridge::{Argument, Autocast, adamw, backward, call, embedding, linear, set_grad, sgd, torch_version};
+pub(crate) use choice::parse_size;
 pub use choice::{Compute, DeviceChoice};
 pub(crate) use counters::{Counter, Counts};
 pub(crate) use gpus::{Gpu, gpus};

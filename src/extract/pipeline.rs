@@ -13,6 +13,7 @@ use crate::photo;
 use crate::progress::Progress;
 use crate::scene::{BBox, Exif, Scene, Vocabulary};
 use crate::store::checksum;
+use crate::threads::in_parallel;
 
 /// Photos in a batch on a GPU, until memory says fewer. One photo fills a CPU's cores, and alone it is rounded the
 /// same way whatever its neighbours are.
@@ -61,6 +62,15 @@ impl Runner {
     /// Its labels number the detections.
     pub fn class_layer(&self) -> &ClassLayer {
         &self.class_layer
+    }
+
+    /// One picture that is already decoded, with its scene's boxes.
+    #[cfg(feature = "python")]
+    pub fn describe(&mut self, picture: &image::RgbImage, scene: &Scene, progress: &dyn Progress) -> Result<Entry> {
+        let (input, annotated) = (self.checkpoint.preprocess().apply(picture)?, scene.boxes());
+        let features = self.detect(&[(&input, &annotated)], progress)?.remove(0);
+        let (photo, size) = (checksum(picture), picture.dimensions().into());
+        Ok(Entry { name: scene.image.clone(), photo, size, annotated, features })
     }
 
     fn detect(&mut self, photos: &[Job], progress: &dyn Progress) -> Result<Vec<ImageFeatures>> {
@@ -113,12 +123,13 @@ pub(crate) fn stream(
     let group = rayon::current_num_threads().next_multiple_of(batches * runner.batch);
     std::thread::scope(|scope| {
         let (sender, groups) = mpsc::sync_channel::<Vec<(&Scene, Result<Decoded>)>>(1);
-        scope.spawn(move || {
+        let decode_all = move || {
             jobs.chunks(group).try_for_each(|jobs| {
                 let decoded = jobs.par_iter().map(|&(path, scene)| (scene, decode(path, scene, exif, &preprocess)));
                 sender.send(decoded.collect()).ok()
             })
-        });
+        };
+        scope.spawn(|| in_parallel(decode_all));
         for group in groups {
             if progress.should_stop() {
                 return Err(

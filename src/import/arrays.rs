@@ -17,10 +17,10 @@ use crate::text::bytes;
 /// The most that one image's file, or one of its arrays once unpacked, may take.
 const MOST_BYTES: u64 = 256 << 20;
 
-pub(super) type Arrays = BTreeMap<&'static str, Array>;
+pub(crate) type Arrays = BTreeMap<&'static str, Array>;
 
 /// Row-major.
-pub(super) struct Array {
+pub(crate) struct Array {
     pub shape: Vec<usize>,
     pub values: Vec<f32>,
     pub half: bool,

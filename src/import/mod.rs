@@ -1,6 +1,9 @@
 //! Features that another program made, into a cache. `docs/caches.md` lists what the files hold.
 
+#[cfg(all(feature = "python", not(feature = "libtorch")))]
+mod appender;
 mod arrays;
+mod fit;
 mod images;
 mod items;
 mod names;
@@ -26,6 +29,11 @@ use items::Items;
 pub(crate) use names::ArrayNames;
 use record::Shape;
 use store::{Store, Tally};
+#[cfg(all(feature = "python", not(feature = "libtorch")))]
+pub(crate) use {
+    appender::{Appender, Destination},
+    arrays::{Array, Arrays},
+};
 
 pub(crate) struct Options {
     /// The user's name for what made the features.
@@ -68,15 +76,8 @@ pub(crate) fn import(
     let known_problems = images.dataset.problems.len();
     let shape = first_shape(&items, &mut images, &options)?;
     let name = options.detector.as_deref().unwrap_or(IMPORTED);
-    let origin = Origin {
-        name: name.into(),
-        revision: None,
-        architecture: IMPORTED.into(),
-        settings: [("name".into(), json!(name)), ("width".into(), json!(shape.layout.width))].into(),
-    };
-    let storage = options.storage.unwrap_or(if shape.half { Storage::F16 } else { Storage::F32 });
-    let header = Header::new(origin, shape.layout, storage, images.dataset.exif);
-    let names = checksum(json!(options.classes).to_string().as_bytes());
+    let header = header(name, &shape, options.storage, &images.dataset);
+    let names = names_hash(&options.classes);
     let writer = Writer::open(dir, &header, Part::WHOLE, names, progress)?;
     if !images.is_labelled() && !writer.cache().labels().vocabulary().classes.is_empty() {
         bail!("{} has labels, which this import would drop", dir.display(); "name the annotations with --labels");
@@ -106,6 +107,23 @@ pub(crate) fn import(
         dropped: dataset.dropped.clone(),
         unused,
     })
+}
+
+/// Without a `storage`, features keep their own precision.
+fn header(detector: &str, shape: &Shape, storage: Option<Storage>, dataset: &Dataset) -> Header {
+    let origin = Origin {
+        name: detector.into(),
+        revision: None,
+        architecture: IMPORTED.into(),
+        settings: [("name".into(), json!(detector)), ("width".into(), json!(shape.layout.width))].into(),
+    };
+    let storage = storage.unwrap_or(if shape.half { Storage::F16 } else { Storage::F32 });
+    Header::new(origin, shape.layout, storage, dataset.exif)
+}
+
+/// The names of the detections' labels take the place of a detector's prompts.
+fn names_hash(classes: &[String]) -> String {
+    checksum(json!(classes).to_string().as_bytes())
 }
 
 /// The first image that has any features says what all of them must look like.

@@ -31,7 +31,7 @@ pub(super) struct Shape {
     /// Whether all features are f16.
     pub half: bool,
     /// The image that showed it.
-    place: String,
+    pub place: String,
 }
 
 impl Record {
@@ -86,6 +86,11 @@ impl Record {
             grid,
         };
         Ok(Self { hash: format!("{:032x}", hash.digest128()), size, annotated, features, unused, layout, half })
+    }
+
+    /// One more than the highest label of a detection.
+    pub fn label_count(&self) -> usize {
+        self.features.detections.iter().map(|detection| detection.label as usize + 1).max().unwrap_or(0)
     }
 
     pub fn detection_boxes(&self) -> Vec<BBox> {

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::bootstrap;
@@ -34,8 +35,8 @@ impl Seen {
 }
 
 /// What one image adds. The ranks are those at which its true triplets were hit, sorted by predicate.
-#[derive(Default)]
-struct Verdict {
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Verdict {
     identity: u64,
     predicted: bool,
     predicates: Vec<usize>,
@@ -101,7 +102,8 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    fn judge(&self, truth: &Scene, predicted: Option<&Scene>) -> Verdict {
+    /// The half of [`Self::add`] that changes nothing, and may be done in another process.
+    pub fn judge(&self, truth: &Scene, predicted: Option<&Scene>) -> Verdict {
         let nothing = Scene::default();
         let guesses = predicted.unwrap_or(&nothing);
         let mut truths = Triplet::all(truth);
@@ -143,7 +145,7 @@ impl<'a> Evaluator<'a> {
         predicates.fold(image, |sum, name| sum.wrapping_add(xxh3_64_with_seed(name.as_bytes(), image)))
     }
 
-    fn count(&mut self, truth: &Scene, verdict: Verdict) {
+    pub fn count(&mut self, truth: &Scene, verdict: Verdict) {
         let protocol = self.rules.protocol();
         self.images += 1;
         self.unpredicted += usize::from(!verdict.predicted);

@@ -1,6 +1,6 @@
 //! Joining another program's predictions to the truth: images, classes and predicates all go by name.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use rayon::prelude::*;
 
@@ -165,4 +165,17 @@ pub(crate) fn settle_boxes(
 
 fn names<'a>(scenes: impl Iterator<Item = &'a Scene>) -> String {
     few(scenes.map(|scene| &scene.image), SHOWN)
+}
+
+/// Fails unless `split` has something to recall.
+pub(crate) fn check_split(truths: &[Scene], split: &str) -> Result<()> {
+    let mut images = truths.iter().filter(|scene| scene.split == split).peekable();
+    if images.peek().is_none() {
+        let splits: BTreeSet<&String> = truths.iter().map(|scene| &scene.split).collect();
+        bail!("there is no split named {split}"; "choose one with --split: {}", few(splits, 10));
+    }
+    if images.all(|scene| scene.relations.is_empty()) {
+        bail!("the split {split} has no true relations, so there is nothing to recall");
+    }
+    Ok(())
 }

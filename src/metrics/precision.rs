@@ -1,11 +1,12 @@
 //! Average precision.
 
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use super::matching::{MIN_IOU, Overlap, Triplet};
 
 /// One prediction of a class or a predicate, judged.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Mark {
     pub label: u32,
     pub score: f64,

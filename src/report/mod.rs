@@ -5,4 +5,6 @@ pub(crate) mod page;
 mod picture;
 pub(crate) mod tensorboard;
 
-pub(crate) use picture::{draw, save};
+#[cfg(all(feature = "python", not(feature = "libtorch")))]
+pub(crate) use picture::encode;
+pub(crate) use picture::{draw, draw_best, save};

@@ -11,7 +11,7 @@ mod weights;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub(crate) use data::{open_data, training_images};
+pub(crate) use data::training_images;
 pub(crate) use log::Epoch;
 pub(crate) use manifest::{CacheRecord, Manifest, Place};
 pub(crate) use roster::{Overlap, Roster};

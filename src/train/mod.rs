@@ -18,14 +18,13 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::cache::LabelledCache;
+use crate::cache::{LabelledCache, open_data};
 use crate::device::{Compute, Device};
 use crate::error::{Result, bail};
 use crate::model::{ModelSpec, default_layers};
 use crate::progress::Progress;
 use crate::run::{
-    CHECKPOINT, CacheRecord, Epoch, HEAD, Manifest, Place, Roster, Run, has_progress, is_run, open_data,
-    training_images,
+    CHECKPOINT, CacheRecord, Epoch, HEAD, Manifest, Place, Roster, Run, has_progress, is_run, training_images,
 };
 use crate::scene::{Cause, Dropped, TEST, VAL, Vocabulary};
 use crate::settings::{Layers, Settings};

@@ -7,7 +7,6 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::lab::{EXTRACT, Lab};
-use crate::stored::tensors;
 use crate::support::{Ran, assert_says, run};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -55,27 +54,6 @@ fn three_parts_under_torchrun_store_what_one_process_does() {
 
 #[test]
 #[ignore = "needs Python"]
-fn faster_rcnn_s_features_come_through_unchanged_and_serve_every_task() {
-    let lab = Lab::new(4);
-    let script = format!("{ROOT}/examples/export_faster_rcnn.py");
-    python(&lab, &script, "scenes.jsonl . features --weights random --size 64");
-    lab.ok("import features --labels scenes.jsonl --cache cache");
-    let contents = lab.contents();
-    assert_eq!(contents.len(), 4);
-    for (image, stored) in contents {
-        let given = tensors(&lab.path(format!("features/{image}.safetensors")));
-        assert_eq!((given["features"].len(), given["annotated_features"].len()), (48 * 1024, 3 * 1024));
-        for key in ["boxes", "labels", "scores", "features"] {
-            assert!(stored[&format!("detection_{key}")] == given[key], "{key} of {image}");
-        }
-        assert!(stored["annotated_features"] == given["annotated_features"], "{image}");
-    }
-    lab.train("--cache cache --run run");
-    assert_eq!(lab.json("eval --run run --task predcls,sgcls,sgdet,predicate").as_object().unwrap().len(), 4);
-}
-
-#[test]
-#[ignore = "needs Python"]
 fn numpy_s_compressed_archives_are_imported() {
     let lab = Lab::new(1);
     let arrays = "boxes=[[1., 2, 30, 40], [5, 6, 7, 8]], features=np.arange(6, dtype='f2').reshape(3, 2).T, info={}";
@@ -85,15 +63,4 @@ fn numpy_s_compressed_archives_are_imported() {
     let stored = &lab.contents()["photos/00.png"];
     assert_eq!(stored["detection_features"], [0.0, 2.0, 4.0, 1.0, 3.0, 5.0]);
     assert_eq!(stored["detection_labels"], [7.0, 3.0]);
-}
-
-#[test]
-#[ignore = "needs Python"]
-fn the_pytorch_example_learns_and_is_graded() {
-    let lab = Lab::new(40);
-    lab.extract("--storage int8 --shard-images 16");
-    let ran = python(&lab, &format!("{ROOT}/examples/train_in_pytorch.py"), "cache predictions.jsonl --epochs 5");
-    assert_says(&ran.stdout, &["epoch 5", "R@50"]);
-    // In the lab's scenes, the boxes decide the predicate.
-    assert!(lab.json("score predictions.jsonl --truth cache")["R@50"].as_f64().unwrap() > 0.9);
 }

@@ -1,5 +1,6 @@
 //! A scene graph drawn on its photo.
 
+mod best;
 mod canvas;
 mod geometry;
 mod layout;
@@ -8,6 +9,7 @@ mod lettering;
 use std::io::Write;
 use std::path::Path;
 
+pub(crate) use best::draw_best;
 use image::codecs::jpeg::JpegEncoder;
 use image::codecs::png::PngEncoder;
 use image::imageops::{self, FilterType};
@@ -51,12 +53,18 @@ const PALETTE: [Colour; 12] = [
 
 /// Writes a picture whole or not at all: as a PNG if its name says so, and otherwise as a JPEG.
 pub(crate) fn save(picture: &RgbImage, path: &Path) -> Result<()> {
-    let mut bytes = Vec::new();
-    match path.extension().is_some_and(|extension| extension == "png") {
-        true => picture.write_with_encoder(PngEncoder::new(&mut bytes)).at(path)?,
-        false => picture.write_with_encoder(JpegEncoder::new_with_quality(&mut bytes, 92)).at(path)?,
-    }
+    let bytes = encode(picture, path.extension().is_some_and(|extension| extension == "png")).at(path)?;
     store::export(path, |mut file| file.write_all(&bytes))
+}
+
+/// As a PNG or a JPEG.
+pub(crate) fn encode(picture: &RgbImage, png: bool) -> image::ImageResult<Vec<u8>> {
+    let mut bytes = Vec::new();
+    match png {
+        true => picture.write_with_encoder(PngEncoder::new(&mut bytes))?,
+        false => picture.write_with_encoder(JpegEncoder::new_with_quality(&mut bytes, 92))?,
+    }
+    Ok(bytes)
 }
 
 /// Draws the best `max_relations` relations and their objects. A scene without scores is an annotation: its first

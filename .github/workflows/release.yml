@@ -1,0 +1,44 @@
+# Publishes the wheel and the sdist when a tag such as v0.2.0 is pushed. The package index must list this workflow, with
+# the environment `release`, as the project's trusted publisher.
+name: release
+
+on:
+  push:
+    tags: ["v*"]
+
+permissions:
+  contents: read
+
+jobs:
+  build:
+    runs-on: ubuntu-latest
+    # torch's own wheels need the same glibc.
+    container: quay.io/pypa/manylinux_2_28_x86_64
+    env:
+      PYTHON: /opt/python/cp311-cp311/bin/python
+      # The CPU build has the same interface, and the wheel loads whichever torch is installed.
+      CUDA: cpu
+    steps:
+      - uses: actions/checkout@v4
+      - uses: dtolnay/rust-toolchain@stable
+      - name: Check that the tag is the version
+        run: grep --fixed-strings --line-regexp "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
+      - name: Build and test
+        run: make test-python PROFILE=release WHEEL_ARGS="--compatibility manylinux_2_28"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: dist
+          path: dist
+
+  publish:
+    needs: build
+    runs-on: ubuntu-latest
+    environment: release
+    permissions:
+      id-token: write
+    steps:
+      - uses: actions/download-artifact@v4
+        with:
+          name: dist
+          path: dist
+      - uses: pypa/gh-action-pypi-publish@release/v1

@@ -1,0 +1,44 @@
+"""Visual relationship detection from cached detector features.
+
+`Dataset`, `Writer`, `Cache` and `Evaluator` need only NumPy. `extract`, `train`, `Run` and `Predictor` are the engine,
+which needs the extra `relcache[engine]`. `relcache.torch` offers batches as PyTorch's tensors.
+"""
+
+from . import _native
+from ._batches import Batch, Batches, Objects, Pairs
+from ._cache import Cache, CachedImage
+from ._dataset import Dataset, Image
+from ._evaluator import Evaluator
+from ._graph import Object, Relation, SceneGraph
+from ._jobs import Run, extract, train
+from ._predictor import Predictor
+from ._writer import Writer
+from .errors import ArgumentError, DamagedError, DataWarning, EngineError, Error, OutOfMemoryError
+
+__version__ = _native.VERSION
+
+__all__ = [
+    "ArgumentError",
+    "Batch",
+    "Batches",
+    "Cache",
+    "CachedImage",
+    "DamagedError",
+    "DataWarning",
+    "Dataset",
+    "EngineError",
+    "Error",
+    "Evaluator",
+    "Image",
+    "Object",
+    "Objects",
+    "OutOfMemoryError",
+    "Pairs",
+    "Predictor",
+    "Relation",
+    "Run",
+    "SceneGraph",
+    "Writer",
+    "extract",
+    "train",
+]

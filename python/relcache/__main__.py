@@ -1,0 +1,31 @@
+"""The `relcache` command. Without the engine, it has the commands that need no libtorch."""
+
+import signal
+import sys
+
+from . import _engine
+from . import _native as _core
+from .errors import EngineError
+
+
+def main() -> int:
+    arguments = ["relcache", *sys.argv[1:]]
+    # Python's handler would only note a Ctrl-C for later. The command sets its own where it has work to save.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        _engine.load(owns_process=True)
+    except EngineError as error:
+        command = arguments[1] if len(arguments) > 1 else "help"
+        if command in ("help", "-h", "--help"):
+            print(f"some commands are missing: {error}\n", file=sys.stderr)
+        elif not command.startswith("-") and not _core.has_command(command):
+            print(f"error: there is no command {command!r} without the engine: {error}", file=sys.stderr)
+            return 1
+        return _core.main(arguments)
+    from ._engine import _native
+
+    return _native.main(arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

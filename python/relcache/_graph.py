@@ -1,0 +1,56 @@
+"""A predicted scene graph."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from . import _native
+from ._arguments import Array, StrPath, check_range
+
+
+@dataclass
+class Object:
+    """A detected object. Its box is x1, y1, x2, y2 in the photo's pixels."""
+
+    label: str
+    box: tuple[float, float, float, float]
+    score: float
+
+
+@dataclass
+class Relation:
+    """`subject` and `object` are indices into the graph's objects. The score is the whole triplet's."""
+
+    subject: int
+    predicate: str
+    object: int
+    score: float
+
+
+@dataclass
+class SceneGraph:
+    """A photo's objects, and their relations from the best down. In a notebook it shows as a picture."""
+
+    size: tuple[int, int]
+    objects: list[Object]
+    relations: list[Relation]
+    _pixels: Array = field(repr=False, compare=False)
+
+    def triplets(self) -> list[tuple[str, str, str]]:
+        """The relations by name, such as ("person", "ride", "horse")."""
+        return [(self.objects[r.subject].label, r.predicate, self.objects[r.object].label) for r in self.relations]
+
+    def save(self, path: StrPath) -> None:
+        """Draws the best relations on the photo: as a PNG if the name says so, and otherwise as a JPEG."""
+        Path(path).write_bytes(self._draw(png=Path(path).suffix.lower() == ".png"))
+
+    def _draw(self, png: bool) -> bytes:
+        ends = np.array([(relation.subject, relation.object) for relation in self.relations])
+        check_range("relations", ends, len(self.objects), "objects")
+        objects = [(thing.label, thing.box, thing.score) for thing in self.objects]
+        relations = [(r.subject, r.predicate, r.object, r.score) for r in self.relations]
+        return _native.draw(self._pixels, objects, relations, png)
+
+    def _repr_png_(self) -> bytes:
+        return self._draw(png=True)

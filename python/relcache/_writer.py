@@ -1,0 +1,134 @@
+"""Filling a cache from a detector of your own."""
+
+import os
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from . import _native
+from ._arguments import Array, ArrayLike, StrPath, absolute, names, numbers, part_text, whole
+from ._dataset import Dataset, Image
+from ._listener import Listener, warn
+from .errors import ArgumentError
+
+
+def _single_precision(name: str, value: ArrayLike) -> tuple[Array, bool]:
+    """With whether it was in half precision."""
+    array = numbers(name, value)
+    return np.ascontiguousarray(array, np.float32), bool(array.dtype == np.float16)
+
+
+class Writer:
+    """Stores any detector's boxes and features for the images of `labels`. Use it in a `with` block.
+
+    A shard is saved every `shard_images` images, and at the first image after a minute. A kill loses only the images
+    since then, and an exception none. Readers see the new features once the block ends without an exception.
+
+    Args:
+        path: The cache to make or add to.
+        labels: The dataset, or its path.
+        detector: Your name for what makes the features. The cache refuses features under another.
+        classes: What the detections' labels number, if not the dataset's classes.
+        storage: By default the cache's, or float16 for features that are so, and otherwise float32.
+        box_format: What a box's four numbers are: "xyxy", "xywh" or "cxcywh".
+        part: One share of the images, as (rank, world_size), beside other processes that write the same cache.
+    """
+
+    path: Path
+    dataset: Dataset
+
+    def __init__(
+        self,
+        path: StrPath,
+        *,
+        labels: Dataset | StrPath,
+        detector: str,
+        classes: Sequence[str] | None = None,
+        storage: Literal["f16", "int8", "f32"] | None = None,
+        box_format: str = "xyxy",
+        part: tuple[int, int] | str | None = None,
+        shard_images: int = 256,
+    ) -> None:
+        self.path, self.dataset = absolute(path), labels if isinstance(labels, Dataset) else Dataset(labels)
+        self._options: dict[str, Any] = {
+            "detector": detector,
+            "classes": self.dataset.classes if classes is None else names("classes", classes),
+            "storage": storage,
+            "box_format": box_format,
+            "part": part_text(part),
+            "shard_images": whole("shard_images", shard_images, 1),
+        }
+        self._inner = _native.Writer(self.dataset._inner, {"path": self.path, **self._options}, Listener())
+        self._process = os.getpid()
+
+    def _own(self) -> _native.Writer:
+        if self._process != os.getpid():
+            raise ArgumentError(
+                "this writer belongs to the process that made it", "give each process a `part` to write"
+            )
+        return self._inner
+
+    def missing(self) -> list[Image]:
+        """This part's images that the cache lacks, or whose photo or labelled boxes have changed."""
+        return [self.dataset._image(number) for number in self._own().missing()]
+
+    def add(
+        self,
+        name: str,
+        *,
+        boxes: ArrayLike,
+        features: ArrayLike,
+        labels: ArrayLike | None = None,
+        scores: ArrayLike | None = None,
+        annotated_features: ArrayLike | None = None,
+        grid: ArrayLike | None = None,
+        size: ArrayLike | None = None,
+    ) -> None:
+        """Stores one image. After a `ValueError`, nothing of it is stored, and the writer goes on.
+
+        Args:
+            boxes: [detections, 4], in the photo's pixels.
+            features: [detections, width].
+            labels: [detections]: indices into the writer's classes; 0 by default.
+            scores: [detections]; 1 by default.
+            annotated_features: [objects, width], for the image's own `boxes`. Without them the cache serves only sgdet.
+            grid: [side, side, width], over the whole photo.
+            size: The width and height of the picture that `boxes` are on, if nothing else gives it or it was resized.
+        """
+        given = {
+            "boxes": boxes,
+            "features": features,
+            "labels": labels,
+            "scores": scores,
+            "annotated_features": annotated_features,
+            "grid": grid,
+            "size": size,
+        }
+        arrays = [None if value is None else _single_precision(key, value) for key, value in given.items()]
+        for message in self._own().add(name, arrays):
+            warn(message)
+
+    def flush(self) -> None:
+        """Saves the images in hand as a shard."""
+        self._own().flush()
+
+    def close(self) -> None:
+        """Finishes this part. An image that was never added is skipped, with a warning, and is missing next time."""
+        self._own().close(True, Listener())
+
+    def __enter__(self) -> "Writer":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        self._own().close(kind is None, Listener())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The copy goes on from what this one has added."""
+        self.flush()
+        return partial(Writer, self.path, labels=self.dataset, **self._options), ()
+
+    def __repr__(self) -> str:
+        return f"Writer({str(self.path)!r}, detector={self._options['detector']!r}, part={self._options['part']!r})"

@@ -1,0 +1,143 @@
+"""Batches as PyTorch's tensors, and evaluators across ranks. It works with any version of torch from 2.0 on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, distributed
+from torch.utils.data import IterableDataset, get_worker_info
+
+from ._batches import Batch, Objects
+from ._cache import Cache
+from ._evaluator import Evaluator
+
+__all__ = ["BatchDataset", "PaddedBatch", "PaddedObjects", "PaddedPairs", "merge", "pad", "to_torch"]
+
+
+def to_torch(batch: Any, device: torch.device | str | None = None) -> Any:
+    """The same batch, padded or not, with tensors for its arrays. On the CPU nothing is copied."""
+    if isinstance(batch, np.ndarray | Tensor):
+        return torch.as_tensor(batch, device=device)
+    if is_dataclass(batch) and not isinstance(batch, type):
+        return replace(batch, **{field.name: to_torch(getattr(batch, field.name), device) for field in fields(batch)})
+    return batch
+
+
+@dataclass(eq=False)
+class PaddedPairs:
+    """The columns of `Pairs` as [images, most pairs, ...]. `indices` count within each image."""
+
+    mask: Tensor
+    indices: Tensor
+    targets: Tensor
+    weights: Tensor
+    geometry: Tensor | None
+
+
+@dataclass(eq=False)
+class PaddedObjects:
+    """The columns of `Objects` as [images, most objects, ...]. `mask` is true for real rows. Labels pad with -1."""
+
+    mask: Tensor
+    boxes: Tensor
+    labels: Tensor
+    scores: Tensor
+    true_labels: Tensor
+    features: Tensor | None
+    pairs: PaddedPairs | None
+
+
+@dataclass(eq=False)
+class PaddedBatch:
+    """A `Batch` with an axis for its images. The ends of `relations` count within each image."""
+
+    step: int
+    names: list[str]
+    sizes: Tensor
+    annotated: PaddedObjects
+    detected: PaddedObjects | None
+    relations: Tensor
+    relation_mask: Tensor
+    grid: Tensor | None
+
+
+def _mask(offsets: Tensor) -> Tensor:
+    counts = offsets.diff()
+    return torch.arange(int(counts.max()) if len(counts) else 0, device=offsets.device) < counts[:, None]
+
+
+def _padded(column: Tensor, mask: Tensor, filler: int = 0) -> Tensor:
+    padded = column.new_full((*mask.shape, *column.shape[1:]), filler)
+    padded[mask] = column
+    return padded
+
+
+def _pad_objects(objects: Objects[Tensor]) -> PaddedObjects:
+    mask, pairs = _mask(objects.offsets), None
+    if (given := objects.pairs) is not None:
+        real, first = _mask(given.offsets), objects.offsets[:-1].repeat_interleave(given.offsets.diff())
+        indices, targets = _padded(given.indices - first[:, None], real), _padded(given.targets, real)
+        geometry = None if given.geometry is None else _padded(given.geometry, real)
+        pairs = PaddedPairs(real, indices, targets, _padded(given.weights, real), geometry)
+    labels, true_labels = _padded(objects.labels, mask, -1), _padded(objects.true_labels, mask, -1)
+    features = None if objects.features is None else _padded(objects.features, mask)
+    boxes, scores = _padded(objects.boxes, mask), _padded(objects.scores, mask)
+    return PaddedObjects(mask, boxes, labels, scores, true_labels, features, pairs)
+
+
+def pad(batch: Batch[Any]) -> PaddedBatch:
+    """Padded tensors and their masks, for heads whose objects attend to each other."""
+    batch = to_torch(batch)
+    relations, mask = batch.relations.clone(), _mask(batch.relation_offsets)
+    relations[:, ::2] -= batch.annotated.offsets[:-1].repeat_interleave(batch.relation_offsets.diff())[:, None]
+    annotated, detected = _pad_objects(batch.annotated), batch.detected and _pad_objects(batch.detected)
+    return PaddedBatch(
+        batch.step, batch.names, batch.sizes, annotated, detected, _padded(relations, mask), mask, batch.grid
+    )
+
+
+class BatchDataset(IterableDataset[Any]):
+    """`Cache.batches` as tensors, with the same keyword arguments. `rank` and `world_size` default to this process's.
+
+    Iterate over it directly, since Rust's threads already work ahead, or give a `DataLoader` `batch_size=None`.
+    """
+
+    def __init__(
+        self, cache: Cache, split: str = "train", batch_size: int = 8, *, padded: bool = False, **options: Any
+    ) -> None:
+        if distributed.is_available() and distributed.is_initialized():
+            options = {"rank": distributed.get_rank(), "world_size": distributed.get_world_size(), **options}
+        # Shared memory lets `set_epoch` reach a loader's persistent workers.
+        self._position = torch.tensor([options.pop("epoch", 0), options.pop("start", 0)]).share_memory_()
+        self._cache, self._padded, self._options = cache, padded, {"split": split, "batch_size": batch_size, **options}
+        # A wrong argument is raised here, and not in a worker.
+        len(self)
+
+    def set_epoch(self, epoch: int, start: int = 0) -> None:
+        """Call it before each epoch, for a new order and new pairs. `start` is the step to resume at."""
+        self._position.copy_(torch.tensor([epoch, start]))
+
+    def _batches(self) -> Any:
+        epoch, start = self._position.tolist()
+        return self._cache.batches(epoch=epoch, start=start, **self._options)
+
+    def __len__(self) -> int:
+        return len(self._batches())
+
+    def __iter__(self) -> Iterator[Any]:
+        batches = self._batches()
+        if (worker := get_worker_info()) is not None:
+            batches = batches._share(worker.id, worker.num_workers)
+        return map(pad if self._padded else to_torch, batches)
+
+
+def merge(evaluator: Evaluator, group: Any = None) -> Evaluator:
+    """Gives every rank's evaluator what all ranks have added, and returns it. Every rank has to call it."""
+    if distributed.is_available() and distributed.is_initialized():
+        states: list[Any] = [None] * distributed.get_world_size(group)
+        distributed.all_gather_object(states, evaluator._inner.state(), group)
+        for state in states:
+            evaluator._inner.merge(state)
+    return evaluator

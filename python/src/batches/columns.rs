@@ -1,0 +1,233 @@
+//! One batch, from its samples to the columns that become NumPy arrays.
+
+use std::collections::HashMap;
+
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use super::{Detections, Pairs, Recipe, geometry};
+use crate::batch::{Batch, Copied, Graph, Graphs, Offsets, Pair, Sample, Set};
+use crate::cache::Layout;
+use crate::error::Result;
+use crate::python::arrays::{Features, array, boxes, indices, triplets};
+use crate::python::cache::class_numbers;
+use crate::random::Random;
+use crate::scene::{BBox, Scene};
+
+pub(super) struct Columns {
+    layout: Layout,
+    names: Vec<String>,
+    sizes: Vec<i64>,
+    annotated: Objects,
+    detected: Option<Objects>,
+    relations: Vec<i64>,
+    relation_offsets: Vec<i64>,
+    grid: Option<Features>,
+}
+
+struct Objects {
+    offsets: Vec<i64>,
+    boxes: Vec<BBox>,
+    labels: Vec<i64>,
+    scores: Vec<f32>,
+    true_labels: Vec<i64>,
+    features: Option<Features>,
+    pairs: Option<PairColumns>,
+}
+
+struct PairColumns {
+    offsets: Vec<i64>,
+    ends: Vec<i64>,
+    /// A row of so many predicates for each pair.
+    predicates: (Vec<bool>, usize),
+    weights: Vec<f32>,
+    geometry: Option<Vec<f32>>,
+}
+
+fn starts(offsets: &Offsets) -> Vec<i64> {
+    [0].into_iter().chain(offsets.spans().map(|span| span.end as i64)).collect()
+}
+
+impl Recipe {
+    /// The trainer's own sample of an image at this step, with the objects and pairs that were asked for.
+    fn sample(&self, image: usize, step: usize) -> Result<(Sample<'_>, Scene)> {
+        let example = self.data.example(image)?.expect("a plan's images have features");
+        let (scene, mut sample) = (example.scene.clone(), self.sampler.at_step(image, example, self.seed, step));
+        sample.key = None;
+        match self.detections {
+            Detections::All => sample.detected = with_every_detection(&sample),
+            Detections::Matched => {}
+            Detections::None => sample.detected = Graph::default(),
+        }
+        match self.pairs {
+            Pairs::All => [&mut sample.annotated, &mut sample.detected].into_iter().for_each(pair_all),
+            _ => thin(&mut sample, self.max_pairs, Random::keyed(&scene.image, &[self.seed, step as u64, 1])),
+        }
+        // The sampler leaves out annotated boxes that have no features. They are still the truth, but have no pairs.
+        if sample.annotated.len() < scene.objects.len() {
+            let (boxes, labels) = scene.objects.iter().map(|object| (object.bbox, object.label)).unzip();
+            sample.annotated = Graph { boxes, labels, matched: vec![true; scene.objects.len()], ..Graph::default() };
+        }
+        Ok((sample, scene))
+    }
+}
+
+/// The sampler keeps only the detections that stand for true objects. This puts the others back among them.
+fn with_every_detection(sample: &Sample) -> Graph {
+    let (matched, count) = (&sample.detected, sample.image.detection_boxes.len());
+    let mut labels = vec![0; count];
+    matched.rows.iter().zip(&matched.labels).for_each(|(&row, &label)| labels[row as usize] = label);
+    let renumbered = |pair: &Pair| Pair { ends: pair.ends.map(|end| matched.rows[end as usize]), ..pair.clone() };
+    Graph {
+        boxes: sample.image.detection_boxes.to_vec(),
+        rows: (0..count as u32).collect(),
+        labels,
+        matched: sample.detections_matched.clone(),
+        pairs: matched.pairs.iter().map(renumbered).collect(),
+    }
+}
+
+/// Every ordered pair, in an order that says nothing of which are related.
+fn pair_all(graph: &mut Graph) {
+    let mut related: HashMap<_, _> = graph.pairs.drain(..).map(|pair| (pair.ends, pair.predicates)).collect();
+    let count = graph.len() as u32;
+    let all = (0..count).flat_map(|subject| (0..count).map(move |object| [subject, object])).filter(|[s, o]| s != o);
+    graph.pairs.extend(all.enumerate().map(|(place, ends)| Pair {
+        ends,
+        predicates: related.remove(&ends).unwrap_or_default(),
+        weight: 1.0,
+        place,
+        contrasted: None,
+    }));
+}
+
+/// Keeps a random `most` of an image's pairs, weighted to stand for them all.
+fn thin(sample: &mut Sample, most: usize, mut random: Random) {
+    let count = sample.pairs();
+    if count > most {
+        let mut kept = Vec::from_iter((0..count).map(|pair| pair < most));
+        random.shuffle(&mut kept);
+        for pairs in [&mut sample.annotated.pairs, &mut sample.detected.pairs] {
+            pairs.retain(|_| kept.pop() == Some(true));
+            pairs.iter_mut().for_each(|pair| pair.weight *= count as f32 / most as f32);
+        }
+    }
+}
+
+impl Columns {
+    pub fn new(recipe: &Recipe, images: &[usize], step: usize) -> Result<Self> {
+        let (samples, scenes): (Vec<_>, Vec<_>) =
+            images.iter().map(|&image| recipe.sample(image, step)).collect::<Result<_>>()?;
+        let header = recipe.data.cache().header();
+        let (layout, storage) = (header.layout(), header.storage().unwrap_or_default());
+        let mut batch = Batch::gather(&samples, Copied { features: true, grid: recipe.grid });
+        let (mut relations, mut relation_offsets) = (Vec::new(), vec![0]);
+        for (scene, objects) in scenes.iter().zip(batch.annotated.offsets.spans()) {
+            relations.extend(triplets(scene, objects.start as u32).map(i64::from));
+            relation_offsets.push(relations.len() as i64 / 3);
+        }
+        let mut objects = |set: Set, has_features: bool| {
+            let graphs = std::mem::take(batch.graphs_mut(set));
+            let pairs = (recipe.pairs != Pairs::None).then(|| PairColumns::new(recipe, &graphs, &batch.sizes));
+            let truths = graphs.labels.iter().zip(&graphs.matched).map(|(&label, &matched)| matched.then_some(label));
+            let true_labels = Vec::from_iter(class_numbers(&Vec::from_iter(truths)));
+            let (labels, scores) = match set {
+                Set::Annotated => (true_labels.clone(), vec![1.0; true_labels.len()]),
+                Set::Detected => detectors_view(&samples),
+            };
+            let features = has_features.then(|| Features::new(graphs.features, storage));
+            Objects {
+                offsets: starts(&graphs.offsets),
+                boxes: graphs.boxes,
+                labels,
+                scores,
+                true_labels,
+                features,
+                pairs,
+            }
+        };
+        Ok(Self {
+            layout,
+            annotated: objects(Set::Annotated, layout.annotated),
+            detected: (recipe.detections != Detections::None).then(|| objects(Set::Detected, layout.width > 0)),
+            names: scenes.into_iter().map(|scene| scene.image).collect(),
+            sizes: indices(batch.sizes.into_iter().flatten()),
+            relations,
+            relation_offsets,
+            grid: recipe.grid.then(|| Features::new(batch.grid, storage)),
+        })
+    }
+
+    /// In the order of the fields of Python's `Batch`.
+    pub fn into_python(self, py: Python<'_>) -> PyResult<Bound<'_, PyTuple>> {
+        let Layout { width, grid_side, grid_width, .. } = self.layout;
+        (
+            self.names,
+            array(py, self.sizes, &[2]),
+            self.annotated.into_python(py, width)?,
+            self.detected.map(|objects| objects.into_python(py, width)).transpose()?,
+            array(py, self.relations, &[3]),
+            array(py, self.relation_offsets, &[]),
+            self.grid.map(|grid| grid.into_array(py, &[grid_side, grid_side, grid_width])).transpose()?,
+        )
+            .into_pyobject(py)
+    }
+}
+
+/// The class and the score that the detector gave each detection of the batch.
+fn detectors_view(samples: &[Sample]) -> (Vec<i64>, Vec<f32>) {
+    let rows = samples.iter().flat_map(|sample| sample.detected.rows.iter().map(move |&row| (sample, row as usize)));
+    let (labels, scores): (Vec<_>, _) =
+        rows.map(|(sample, row)| (sample.detection_labels[row], sample.image.detection_scores[row])).unzip();
+    (class_numbers(&labels).collect(), scores)
+}
+
+impl Objects {
+    fn into_python(self, py: Python<'_>, width: usize) -> PyResult<Bound<'_, PyTuple>> {
+        (
+            array(py, self.offsets, &[]),
+            boxes(py, self.boxes),
+            array(py, self.labels, &[]),
+            array(py, self.scores, &[]),
+            array(py, self.true_labels, &[]),
+            self.features.map(|features| features.into_array(py, &[width])).transpose()?,
+            self.pairs.map(|PairColumns { offsets, ends, predicates: (marks, predicates), weights, geometry }| {
+                (
+                    array(py, offsets, &[]),
+                    array(py, ends, &[2]),
+                    array(py, marks, &[predicates]),
+                    array(py, weights, &[]),
+                    geometry.map(|values| array(py, values, &[geometry::WIDTH])),
+                )
+            }),
+        )
+            .into_pyobject(py)
+    }
+}
+
+impl PairColumns {
+    fn new(recipe: &Recipe, graphs: &Graphs, sizes: &[[u32; 2]]) -> Self {
+        let (pairs, predicates) = (&graphs.pairs, recipe.data.labels().vocabulary().predicates.len().max(1));
+        let mut marks = vec![false; pairs.ends.len() * predicates];
+        for (row, span) in marks.chunks_mut(predicates).zip(pairs.predicate_offsets.spans()) {
+            pairs.predicates[span].iter().for_each(|&predicate| row[predicate as usize] = true);
+        }
+        let describe = || {
+            let mut values = Vec::with_capacity(pairs.ends.len() * geometry::WIDTH);
+            for (span, &size) in pairs.offsets.spans().zip(sizes) {
+                let fractions = |end: u32| graphs.boxes[end as usize].resized(size, [1, 1]);
+                pairs.ends[span]
+                    .iter()
+                    .for_each(|&[s, o]| values.extend(geometry::describe(fractions(s), fractions(o))));
+            }
+            values
+        };
+        Self {
+            offsets: starts(&pairs.offsets),
+            ends: indices(pairs.ends.iter().flatten().copied()),
+            predicates: (marks, predicates),
+            weights: pairs.weights.clone(),
+            geometry: recipe.geometry.then(describe),
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! An epoch's batches, made ahead on other threads.
+
+mod columns;
+mod geometry;
+mod steps;
+
+use std::num::NonZeroUsize;
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+use rayon::prelude::*;
+
+use super::cache::Cache;
+use super::convert::{choice, refused};
+use super::waiting::POLL;
+use crate::batch::{AHEAD, GROUP, Sampler, Sampling, WINDOW, epoch_order};
+use crate::cache::LabelledCache;
+use crate::error::{Error, Result, bail};
+use crate::threads::in_parallel;
+use columns::Columns;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Detections {
+    All,
+    Matched,
+    None,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Pairs {
+    Sampled,
+    All,
+    None,
+}
+
+/// Python has checked that they agree with each other.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Arguments {
+    split: String,
+    batch_size: NonZeroUsize,
+    shuffle: Option<bool>,
+    seed: u64,
+    epoch: usize,
+    rank: usize,
+    world_size: NonZeroUsize,
+    with_relations: bool,
+    detections: String,
+    pairs: String,
+    positives: usize,
+    negatives: usize,
+    max_pairs: Option<usize>,
+    geometry: bool,
+    grid: bool,
+}
+
+/// What every batch of an epoch holds.
+struct Recipe {
+    data: Arc<LabelledCache>,
+    sampler: Sampler,
+    seed: u64,
+    detections: Detections,
+    pairs: Pairs,
+    max_pairs: usize,
+    geometry: bool,
+    grid: bool,
+}
+
+/// One rank's steps of one epoch.
+#[pyclass(frozen, module = "relcache._native")]
+pub(super) struct Plan {
+    recipe: Arc<Recipe>,
+    steps: Arc<Vec<Vec<usize>>>,
+    /// The steps of earlier epochs, which key the sampling as they do in `relcache train`.
+    steps_before: usize,
+}
+
+impl Recipe {
+    /// No fewer than the pairs that an image brings.
+    fn most_pairs(&self, image: usize) -> Result<usize> {
+        let (labels, among) = (self.data.labels(), |objects: usize| objects * objects.saturating_sub(1));
+        let (objects, detections) = (labels.boxes(image).len(), self.data.detection_count(image));
+        let detections = match self.detections {
+            Detections::All => detections,
+            Detections::Matched => detections.min(objects),
+            Detections::None => 0,
+        };
+        let all = among(objects) + among(detections);
+        match self.pairs {
+            Pairs::None => Ok(0),
+            Pairs::Sampled => {
+                let most = [labels.relation_count(image), self.sampler.most_positives(), self.sampler.negatives];
+                Ok(most.into_iter().fold(0, usize::saturating_add).min(all).min(self.max_pairs))
+            }
+            Pairs::All if all > self.max_pairs => bail!(
+                "max_pairs is {}, and {} has {all} pairs", self.max_pairs, labels.names()[image];
+                "raise it, or leave out the detections or sample the pairs"
+            ),
+            Pairs::All => Ok(all),
+        }
+    }
+}
+
+#[pymethods]
+impl Plan {
+    #[new]
+    fn new(cache: &Cache, arguments: Arguments) -> PyResult<Self> {
+        let Arguments { seed, epoch, positives, negatives, geometry, grid, .. } = arguments;
+        let (data, pairs) = (cache.data.clone(), choice("pairs", &arguments.pairs)?);
+        let layout = data.cache().header().layout();
+        if grid && layout.grid_side == 0 {
+            return Err(refused(Error::new("grid: this cache has none")));
+        }
+        let sampling = Sampling { pairs: pairs != Pairs::None, ..Sampling::default() };
+        // All pairs take their predicates from a sample that holds every related one.
+        let (positives, negatives) = if pairs == Pairs::All { (usize::MAX, 0) } else { (positives, negatives) };
+        let classes = cache.classes.clone();
+        let sampler = Sampler { sampling, positives, negatives, contrastive: false, layout, classes };
+        let detections = choice("detections", &arguments.detections)?;
+        let max_pairs = arguments.max_pairs.unwrap_or(usize::MAX);
+        let recipe = Recipe { data, sampler, seed, detections, pairs, max_pairs, geometry, grid };
+
+        let mut images = cache.split(&arguments.split).map_err(refused)?;
+        let is_wanted = |image| !arguments.with_relations || recipe.data.labels().relation_count(image) > 0;
+        images.retain(|&image| recipe.data.has_features(image) && is_wanted(image));
+        if arguments.shuffle.unwrap_or(crate::dataset::split_name(&arguments.split) == crate::scene::TRAIN) {
+            images = epoch_order(&images, seed, epoch);
+        }
+        let costs = images.iter().map(|&image| Ok((image, recipe.most_pairs(image)?))).collect::<Result<Vec<_>>>();
+        let batches = steps::cut(&costs.map_err(refused)?, arguments.batch_size.get(), max_pairs);
+        let steps = steps::deal(batches, arguments.rank, arguments.world_size.get());
+        Ok(Self { steps_before: epoch.wrapping_mul(steps.len()), steps: steps.into(), recipe: recipe.into() })
+    }
+
+    fn __len__(&self) -> usize {
+        self.steps.len()
+    }
+
+    /// Starts making every `stride`th step from `start` on.
+    fn stream(&self, start: usize, stride: NonZeroUsize) -> Stream {
+        let (sender, ready) = mpsc::sync_channel(AHEAD);
+        let plan = Self { recipe: self.recipe.clone(), steps: self.steps.clone(), ..*self };
+        let wanted = Vec::from_iter((start..plan.steps.len()).step_by(stride.get()));
+        std::thread::spawn(move || in_parallel(move || plan.produce(&wanted, &sender)));
+        Stream { ready: Some(Mutex::new(ready)), group: Vec::new().into_iter(), process: std::process::id() }
+    }
+}
+
+type Group = Vec<Result<Columns>>;
+
+impl Plan {
+    /// Stops early when nobody wants more.
+    fn produce(&self, wanted: &[usize], sender: &mpsc::SyncSender<Group>) {
+        let Recipe { data, grid, .. } = &*self.recipe;
+        let order = Vec::from_iter(wanted.iter().flat_map(|&step| &self.steps[step]).copied());
+        let (mut windows, mut read) = (order.chunks(WINDOW).enumerate().peekable(), 0);
+        let together = (GROUP / 2 * wanted.len()).checked_div(order.len()).unwrap_or(1).max(1);
+        let at_once = rayon::current_num_threads().min(AHEAD);
+        for steps in wanted.chunks(together.max(at_once)) {
+            read += steps.iter().map(|&step| self.steps[step].len()).sum::<usize>();
+            while let Some((_, window)) = windows.next_if(|(window, _)| window * WINDOW < read + WINDOW / 2) {
+                data.will_need(window, *grid);
+            }
+            let make =
+                |&step: &usize| Columns::new(&self.recipe, &self.steps[step], self.steps_before.wrapping_add(step));
+            if sender.send(steps.par_iter().map(make).collect()).is_err() {
+                return;
+            }
+        }
+    }
+}
+
+#[pyclass(module = "relcache._native")]
+pub(super) struct Stream {
+    /// `None` only while it is dropped.
+    ready: Option<Mutex<mpsc::Receiver<Group>>>,
+    group: std::vec::IntoIter<Result<Columns>>,
+    process: u32,
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // A forked child has the channel without the thread, which may have held its lock.
+        std::mem::forget(self.ready.take_if(|_| self.process != std::process::id()));
+    }
+}
+
+#[pymethods]
+impl Stream {
+    /// The next batch's columns. The caller knows that there is one.
+    fn take<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        loop {
+            if let Some(columns) = self.group.next() {
+                return columns?.into_python(py);
+            }
+            let ready = self.ready.as_ref().expect("it is not being dropped");
+            match py.detach(|| ready.lock().unwrap_or_else(PoisonError::into_inner).recv_timeout(POLL)) {
+                Ok(group) => self.group = group.into_iter(),
+                Err(mpsc::RecvTimeoutError::Timeout) => py.check_signals()?,
+                Err(mpsc::RecvTimeoutError::Disconnected) => {
+                    return Err(Error::new("the batches' thread has ended").into());
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! A cache under some labels.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+
+use super::arrays::{Array, Features, array, boxes};
+use super::convert::refused;
+use super::dataset::{Annotations, annotations};
+use super::waiting::wait_for;
+use crate::batch::ClassNumbers;
+use crate::cache::{Example, Image, LabelledCache, open_data};
+use crate::error::{Result, bail};
+use crate::scene::{TRAIN, VAL};
+use crate::text::few;
+
+/// The boxes, labels and scores of the detections, and the detector's own name for each.
+type Detections<'py> = (Array<'py>, Array<'py>, Array<'py>, Vec<String>);
+
+/// Those of the annotated boxes, the detections and the grid.
+type FeatureColumns<'py> = (Option<Array<'py>>, Option<Array<'py>>, Option<Array<'py>>);
+
+#[pyclass(frozen, module = "relcache._native")]
+pub(super) struct Cache {
+    pub data: Arc<LabelledCache>,
+    pub classes: ClassNumbers,
+    /// The share of train that stands in for a val split.
+    hold_out: f64,
+    numbers: HashMap<String, usize>,
+}
+
+/// The dataset's class for each detection, or -1 where it has none of that name.
+pub(super) fn class_numbers(labels: &[Option<u32>]) -> impl Iterator<Item = i64> {
+    labels.iter().map(|label| label.map_or(-1, i64::from))
+}
+
+#[pyfunction]
+pub(super) fn is_cache(path: PathBuf) -> bool {
+    crate::cache::is_cache(&path)
+}
+
+impl Cache {
+    /// A split's images, with or without features.
+    pub fn split(&self, split: &str) -> Result<Vec<usize>> {
+        let (labels, split) = (self.data.labels(), crate::dataset::split_name(split));
+        let images = match split.as_str() {
+            TRAIN => labels.train_and_val(self.hold_out).0,
+            VAL => labels.train_and_val(self.hold_out).1,
+            other => labels.images_of(other),
+        };
+        if images.is_empty() && split == VAL {
+            bail!("split: there is no val split"; "`Cache(path, hold_out=0.1)` takes one out of train, as `relcache train` does");
+        }
+        if images.is_empty() {
+            bail!("split: there is no split named {split}"; "the splits are {}", few(labels.split_names(), 10));
+        }
+        Ok(images)
+    }
+
+    fn features<'py>(&self, py: Python<'py>, image: &Image, rows: &[u32]) -> PyResult<FeatureColumns<'py>> {
+        let layout = self.data.cache().header().layout();
+        let annotated = || Features::of_rows(image.annotated_features, rows.iter().map(|&row| row as usize));
+        let detected = || Features::of_rows(image.detection_features, 0..image.detection_features.len());
+        let grid = || Features::of_rows(image.grid, 0..image.grid.len());
+        Ok((
+            layout.annotated.then(|| annotated().into_array(py, &[layout.width])).transpose()?,
+            (layout.width > 0).then(|| detected().into_array(py, &[layout.width])).transpose()?,
+            (layout.grid_side > 0)
+                .then(|| grid().into_array(py, &[layout.grid_side, layout.grid_width]))
+                .transpose()?,
+        ))
+    }
+}
+
+#[pymethods]
+impl Cache {
+    #[new]
+    fn new(path: PathBuf, labels: Option<PathBuf>, hold_out: f64, listener: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let data = wait_for(listener, move |progress| {
+            let data = open_data(&path, labels.as_deref(), progress)?;
+            data.dropped.lines().for_each(|line| progress.warn(&line));
+            Ok(Arc::new(data))
+        })?;
+        let numbers = data.labels().names().iter().cloned().zip(0..).collect();
+        Ok(Self { classes: ClassNumbers::new(&data.labels().vocabulary().classes), data, hold_out, numbers })
+    }
+
+    fn vocabulary(&self) -> (Vec<String>, Vec<String>) {
+        let vocabulary = self.data.labels().vocabulary();
+        (vocabulary.classes.clone(), vocabulary.predicates.clone())
+    }
+
+    fn splits(&self) -> Vec<String> {
+        let mut splits = self.data.labels().split_names().to_vec();
+        if !splits.iter().any(|split| split == VAL) && self.split(VAL).is_ok() {
+            splits.push(VAL.into());
+        }
+        splits
+    }
+
+    /// The detector's name, and the values in a box's feature.
+    fn detector(&self) -> (&str, usize) {
+        let header = self.data.cache().header();
+        (&header.detector.name, header.layout().width)
+    }
+
+    /// Of the images that have features.
+    fn names(&self, split: Option<&str>) -> PyResult<Vec<&str>> {
+        let names = self.data.labels().names();
+        let images =
+            split.map_or_else(|| Ok(Vec::from_iter(0..names.len())), |split| self.split(split)).map_err(refused)?;
+        Ok(images
+            .into_iter()
+            .filter(|&image| self.data.has_features(image))
+            .map(|image| names[image].as_str())
+            .collect())
+    }
+
+    fn image<'py>(
+        &self,
+        py: Python<'py>,
+        name: &str,
+    ) -> PyResult<Option<(Annotations<'py>, Detections<'py>, FeatureColumns<'py>)>> {
+        let example = py.detach(|| self.numbers.get(name).map(|&image| self.data.example(image)).transpose())?;
+        let Some(Example { mut scene, image, rows }) = example.flatten() else { return Ok(None) };
+        scene.size = Some(image.size);
+        let own_name = |&label: &i32| image.label_names.get(label as usize).cloned().unwrap_or_default();
+        let detections = (
+            boxes(py, image.detection_boxes.to_vec()),
+            array(py, class_numbers(&self.classes.of_detections(&image)).collect(), &[]),
+            array(py, image.detection_scores.to_vec(), &[]),
+            image.detection_labels.iter().map(own_name).collect(),
+        );
+        Ok(Some((annotations(py, &scene), detections, self.features(py, &image, &rows)?)))
+    }
+}

@@ -1,0 +1,52 @@
+//! A dataset's annotations.
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+
+use super::arrays::{Array, array, boxes, indices, triplets};
+use super::convert::{DatasetArguments, json};
+use super::waiting::wait_for;
+use crate::cache::Source;
+use crate::scene::{Exif, Scene};
+
+/// Its name, split, size, boxes, labels and relations.
+pub(super) type Annotations<'py> = (String, String, Option<(u32, u32)>, Array<'py>, Array<'py>, Array<'py>);
+
+pub(super) fn annotations<'py>(py: Python<'py>, scene: &Scene) -> Annotations<'py> {
+    let labels = array(py, indices(scene.objects.iter().map(|object| object.label)), &[]);
+    let relations = array(py, indices(triplets(scene, 0)), &[3]);
+    (scene.image.clone(), scene.split.clone(), scene.size.map(Into::into), boxes(py, scene.boxes()), labels, relations)
+}
+
+#[pyclass(frozen, module = "relcache._native")]
+pub(super) struct Dataset {
+    pub inner: crate::dataset::Dataset,
+    pub source: Source,
+}
+
+#[pymethods]
+impl Dataset {
+    #[new]
+    fn new(arguments: DatasetArguments, listener: &Bound<'_, PyAny>) -> PyResult<Self> {
+        Ok(Self { source: arguments.source(), inner: wait_for(listener, arguments.reader()?)? })
+    }
+
+    fn vocabulary(&self) -> (Vec<String>, Vec<String>) {
+        (self.inner.vocabulary.classes.clone(), self.inner.vocabulary.predicates.clone())
+    }
+
+    fn names(&self) -> Vec<&str> {
+        self.inner.scenes.iter().map(|scene| scene.image.as_str()).collect()
+    }
+
+    fn dropped(&self) -> String {
+        json(&self.inner.dropped)
+    }
+
+    /// With its photo, and whether that is to be turned upright.
+    fn image<'py>(&self, py: Python<'py>, number: usize) -> (Annotations<'py>, Option<PathBuf>, bool) {
+        let photo = self.inner.photos()[number].as_ref().and_then(|path| std::path::absolute(path).ok());
+        (annotations(py, &self.inner.scenes[number]), photo, self.inner.exif == Exif::Apply)
+    }
+}

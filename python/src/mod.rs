@@ -1,0 +1,62 @@
+//! The extension modules behind the Python package. They are built from this crate, so that they reach its insides
+//! without making any of them public: once without libtorch, and once with it, as the engine.
+
+#[cfg(not(feature = "libtorch"))]
+mod arrays;
+#[cfg(not(feature = "libtorch"))]
+mod batches;
+#[cfg(not(feature = "libtorch"))]
+mod cache;
+mod convert;
+#[cfg(not(feature = "libtorch"))]
+mod dataset;
+#[cfg(feature = "libtorch")]
+mod engine;
+#[cfg(not(feature = "libtorch"))]
+mod evaluator;
+#[cfg(not(feature = "libtorch"))]
+mod pictures;
+mod waiting;
+#[cfg(not(feature = "libtorch"))]
+mod writer;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _native {
+    #[cfg(feature = "libtorch")]
+    #[pymodule_export]
+    use super::engine::{Predictor, describe_run, evaluate, extract, finish, train};
+    #[cfg(not(feature = "libtorch"))]
+    #[pymodule_export]
+    use super::{
+        batches::{Plan, Stream},
+        cache::{Cache, is_cache},
+        dataset::Dataset,
+        evaluator::Evaluator,
+        pictures::{decode, draw},
+        writer::Writer,
+    };
+    #[pymodule_export]
+    use super::{has_command, main};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}
+
+/// Runs the `relcache` command, which owns the process, and returns its exit status.
+#[pyfunction]
+fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+    #[cfg(feature = "libtorch")]
+    crate::set_up_process();
+    let status = py.detach(|| crate::cli::run(arguments));
+    (0..=u8::MAX).find(|&number| ExitCode::from(number) == status).unwrap_or(1)
+}
+
+#[pyfunction]
+fn has_command(name: &str) -> bool {
+    crate::cli::has_command(name)
+}

@@ -1,0 +1,111 @@
+//! Filling a cache from Python.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+
+use numpy::{PyReadonlyArrayDyn, PyUntypedArrayMethods};
+use pyo3::prelude::*;
+
+use super::convert::{choice, optional_choice, part, refused};
+use super::dataset::Dataset;
+use super::waiting::wait_for;
+use crate::error::{Error, Result};
+use crate::import::{Appender, Array, Arrays, Destination};
+use crate::progress::Progress;
+use crate::threads::in_parallel;
+
+/// The arrays that `add` takes, in order.
+const KEYS: [&str; 7] = ["boxes", "features", "labels", "scores", "annotated_features", "grid", "size"];
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Arguments {
+    path: PathBuf,
+    detector: String,
+    classes: Vec<String>,
+    storage: Option<String>,
+    box_format: String,
+    part: String,
+    shard_images: NonZeroUsize,
+}
+
+/// Keeps warnings until the GIL is held again.
+#[derive(Default)]
+struct Warnings(Mutex<Vec<String>>);
+
+impl Progress for Warnings {
+    fn warn(&self, message: &str) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(crate::text::printable(message));
+    }
+}
+
+/// `None` once it is closed.
+#[pyclass(frozen, module = "relcache._native")]
+pub(super) struct Writer(Mutex<Option<Appender>>);
+
+impl Writer {
+    /// The lock is waited for without the GIL, so that several Python threads can share a writer.
+    fn with<T: Send>(&self, py: Python<'_>, work: impl FnOnce(&mut Option<Appender>) -> T + Send) -> T {
+        py.detach(|| work(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+}
+
+fn open(appender: &mut Option<Appender>) -> Result<&mut Appender> {
+    appender.as_mut().ok_or_else(|| Error::new("the writer is closed"))
+}
+
+#[pymethods]
+impl Writer {
+    #[new]
+    fn new(dataset: &Dataset, arguments: Arguments, listener: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let to = Destination {
+            dir: arguments.path,
+            detector: arguments.detector,
+            classes: arguments.classes,
+            storage: optional_choice("storage", arguments.storage.as_deref())?,
+            box_format: choice("box_format", &arguments.box_format)?,
+            part: part(&arguments.part)?,
+            shard_images: arguments.shard_images.get(),
+            source: dataset.source.clone(),
+        };
+        let dataset = dataset.inner.clone();
+        Ok(Self(Mutex::new(Some(wait_for(listener, |progress| Appender::new(dataset, to, progress))?))))
+    }
+
+    fn missing(&self, py: Python<'_>) -> PyResult<Vec<usize>> {
+        self.with(py, |appender| open(appender).map(|appender| appender.missing())).map_err(refused)
+    }
+
+    /// Each array comes with whether it was in half precision. Returns the warnings.
+    fn add(
+        &self,
+        py: Python<'_>,
+        name: &str,
+        arrays: [Option<(PyReadonlyArrayDyn<'_, f32>, bool)>; KEYS.len()],
+    ) -> PyResult<Vec<String>> {
+        let mut given = Arrays::new();
+        for (key, (array, half)) in KEYS.into_iter().zip(arrays).filter_map(|(key, array)| Some((key, array?))) {
+            let array = Array { shape: array.shape().to_vec(), values: array.as_slice()?.to_vec(), half };
+            given.insert(key, array.without_batch(key));
+        }
+        let warnings = Warnings::default();
+        let added = self.with(py, |appender| {
+            let appender = open(appender).map_err(|error| (error, false))?;
+            in_parallel(|| appender.add(name, given, &warnings)).map_err(|error| (error, appender.has_failed()))
+        });
+        added.map_err(|(error, has_failed)| if has_failed { error.into() } else { refused(error) })?;
+        Ok(warnings.0.into_inner().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn flush(&self, py: Python<'_>) -> PyResult<()> {
+        Ok(self.with(py, |appender| open(appender)?.flush())?)
+    }
+
+    /// Saves the images in hand, and with `finish` makes the cache one that readers can open.
+    fn close(&self, finish: bool, listener: &Bound<'_, PyAny>) -> PyResult<()> {
+        let Some(mut appender) = self.with(listener.py(), Option::take) else { return Ok(()) };
+        listener.py().detach(|| appender.flush())?;
+        if finish { wait_for(listener, |progress| appender.finish(progress)) } else { Ok(()) }
+    }
+}

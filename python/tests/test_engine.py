@@ -1,0 +1,143 @@
+import io
+import multiprocessing
+import pickle
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from lab import contents, plain
+from PIL import Image
+from tokenizers.pre_tokenizers import ByteLevel
+
+import relcache
+
+
+@pytest.fixture(scope="module")
+def detector(tmp_path_factory):
+    """A tiny OWL-ViT with seeded random weights."""
+    torch.manual_seed(0)
+    folder, letters = tmp_path_factory.mktemp("owl"), sorted(ByteLevel.alphabet())
+    tokens = [*letters, *(f"{letter}</w>" for letter in letters), "<|startoftext|>", "<|endoftext|>"]
+    vocabulary = {token: number for number, token in enumerate(tokens)}
+    tokenizer = transformers.CLIPTokenizer(vocab=vocabulary, merges=[], pad_token="!", model_max_length=64)
+    small = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    text, vision = {"vocab_size": len(tokens), "max_position_embeddings": 64}, {"image_size": 64, "patch_size": 16}
+    config = transformers.OwlViTConfig(text_config=small | text, vision_config=small | vision, projection_dim=32)
+    model = transformers.OwlViTForObjectDetection(config).requires_grad_(False)
+    for weights in (weights for weights in model.parameters() if weights.dim() > 1):
+        weights.normal_(std=weights[0].numel() ** -0.5)
+    model.save_pretrained(folder)
+    images = transformers.OwlViTImageProcessor(size={"height": 64, "width": 64})
+    transformers.OwlViTProcessor(images, tokenizer).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def run(dataset, detector, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("engine")
+    report = relcache.extract(dataset, folder / "cache", detector=detector, detections=6, progress=False)
+    assert (report["extracted"], report["skipped"]) == (60, 0)
+    with torch.no_grad():
+        return relcache.train(
+            folder / "cache", folder / "run", epochs=2, settings={"head": {"width": 16}}, progress=False
+        )
+
+
+def test_the_engine_gives_what_the_command_does(run, dataset, detector, command, tmp_path):
+    command("extract", dataset, "--cache", tmp_path / "c", "--detector", detector, "--detections", 6, "--json")
+    assert contents(tmp_path / "c") == contents(run.path.with_name("cache"))
+    flags = ["--epochs", 2, "--set", "head.width=16", "--json"]
+    (report,) = command("train", "--cache", tmp_path / "c", "--run", tmp_path / "r", *flags)
+    assert report["validation_score"] == run.report["validation_score"] and run.settings["head"]["width"] == 16
+    assert [run.evaluate(progress=False)] == command("eval", "--run", tmp_path / "r", "--json")
+
+
+def test_a_path_an_image_and_an_array_give_the_commands_graph(run, dataset, command, tmp_path):
+    photo, predictor = dataset.with_name("03.png"), relcache.Predictor(run, top=5)
+    graph = predictor.predict(photo)
+    (expected,) = command("predict", "--run", run.path, photo, "--top", 5)
+    assert [plain(relation) for relation in graph.relations] == expected["relations"] != []
+    assert [thing.label for thing in graph.objects] == [thing["label"] for thing in expected["objects"]]
+
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.open(photo).rotate(90, expand=True).save(tmp_path / "turned.png", exif=exif)
+    pixels = np.array(Image.open(photo))
+    for same in (str(photo), Image.open(photo), Image.open(tmp_path / "turned.png"), pixels, torch.from_numpy(pixels)):
+        assert predictor.predict(same) == graph
+    for wrong in (pixels.transpose(2, 0, 1), pixels / 255, pixels[:0]):
+        with pytest.raises(ValueError, match="photo"):
+            predictor.predict(wrong)
+    assert Image.open(io.BytesIO(pickle.loads(pickle.dumps(graph))._repr_png_())).width > 100
+
+
+def use_everything(predictor, run, batches, evaluator, photo, results):
+    recall = run.evaluate(tasks="predcls", progress=False)["predcls"]["R@50"]
+    results.put((predictor.predict(photo), recall, [batch.names for batch in batches], len(evaluator)))
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_objects_in_use_work_in_a_child_process(run, cache, dataset, method):
+    context = multiprocessing.get_context(method)
+    predictor, batches, evaluator = relcache.Predictor(run), cache.batches("train", 2), relcache.Evaluator(cache)
+    evaluator.add("03.png", pairs=[], predicate_scores=[])
+    predictor.predict(dataset.with_name("01.png"))
+    next(batches)
+    arguments = (predictor, run, batches, evaluator, dataset.with_name("03.png"), results := context.Queue())
+    (child := context.Process(target=use_everything, args=arguments, daemon=True)).start()
+    theirs = results.get(timeout=120)
+    child.join()
+    use_everything(*arguments)
+    assert theirs == results.get(timeout=120) and len(theirs[2]) == 22
+
+
+def test_ctrl_c_saves_a_run_that_then_resumes(cache_path, tmp_path):
+    script = f"""
+import relcache
+try:
+    relcache.train({str(cache_path)!r}, {str(tmp_path / "broken")!r}, epochs=40)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        next(line for line in process.stderr if b"epoch 2" in line)
+        process.send_signal(signal.SIGINT)
+        assert (process.communicate()[0], process.returncode) == (b"interrupted\n", 0)
+    assert len(relcache.Run(tmp_path / "broken").history) < 40
+    runs = [
+        relcache.train(cache_path, tmp_path / name, epochs=40, resume=True, progress=False) for name in ("broken", "a")
+    ]
+    assert len({(run.path / "head.safetensors").read_bytes() for run in runs}) == 1
+
+
+def test_failures_have_their_kinds(cache_path, tmp_path):
+    with pytest.raises(MemoryError) as raised:
+        relcache.train(cache_path, tmp_path, memory=1000, progress=False)
+    assert pickle.loads(pickle.dumps(raised.value)).help == raised.value.help is not None
+    for wrong in ({"memory": "12"}, {"device": "tpu"}, {"epochs": -1}):
+        with pytest.raises(ValueError, match=next(iter(wrong))):
+            relcache.train(cache_path, tmp_path, **wrong)
+    with pytest.raises(relcache.Error, match="batch_size"):
+        relcache.train(cache_path, tmp_path, settings={"batchsize": 4})
+
+
+def test_the_host_is_left_alone(run):
+    script = f"""
+import os, re, torch
+def state():
+    status = open("/proc/self/status").read()
+    return re.findall("Sig(?:Ign|Cgt):.*", status), torch.get_num_threads(), torch.is_grad_enabled(), dict(os.environ)
+import threading
+threading.Thread(target=int).start()
+torch.set_num_threads(3)
+before = state()
+import relcache
+relcache.Run({str(run.path)!r}).evaluate(memory="256MiB", progress=False)
+assert state() == before, (state(), before)
+torch.empty(2**29, dtype=torch.uint8)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,0 +1,218 @@
+//! Features that a running program hands over, an image at a time.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use rayon::prelude::*;
+
+use super::arrays::{Array, Arrays};
+use super::fit::{Fitter, are_alike};
+use super::record::{Record, Shape};
+use super::{header, names_hash};
+use crate::cache::{Header, Outcome, Part, ShardWriter, Skipped, Source, Storage, Writer, is_cache};
+use crate::dataset::Dataset;
+use crate::error::{Error, Result, bail};
+use crate::progress::Progress;
+use crate::scene::BoxFormat;
+use crate::store::checksum;
+use crate::text::{count, few};
+
+pub(crate) struct Destination {
+    pub dir: PathBuf,
+    pub detector: String,
+    /// What the detections' labels number.
+    pub classes: Vec<String>,
+    pub storage: Option<Storage>,
+    pub box_format: BoxFormat,
+    pub part: Part,
+    pub shard_images: usize,
+    pub source: Source,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    OfAnotherPart,
+    Missing,
+    /// By an earlier writer.
+    Stored,
+    Added,
+}
+
+/// The cache, which cannot be opened before something has shown what its features look like.
+struct Open {
+    shards: ShardWriter,
+    writer: Writer,
+    shape: Shape,
+}
+
+pub(crate) struct Appender {
+    dataset: Dataset,
+    to: Destination,
+    numbers: HashMap<String, usize>,
+    states: Vec<State>,
+    open: Option<Open>,
+    /// Images without any box, which came before the cache could be opened.
+    waiting: Vec<(usize, Record)>,
+    fitter: Fitter,
+    /// Why a shard could not be written. Its images are lost, so nothing may finish the cache after that.
+    failure: Option<Error>,
+}
+
+impl Appender {
+    pub fn new(dataset: Dataset, to: Destination, progress: &dyn Progress) -> Result<Self> {
+        let names = || dataset.scenes.iter().map(|scene| &scene.image);
+        let states = names().map(|name| if to.part.holds(name) { State::Missing } else { State::OfAnotherPart });
+        let (states, numbers) = (states.collect(), names().cloned().zip(0..).collect());
+        let (waiting, fitter) = Default::default();
+        let mut appender = Self { dataset, to, numbers, states, open: None, waiting, fitter, failure: None };
+        if is_cache(&appender.to.dir) {
+            let stored = Header::read(&appender.to.dir)?;
+            let half = stored.storage() == Some(Storage::F16);
+            let shape = Shape { layout: stored.layout(), half, place: "the cache".into() };
+            let open = appender.open(shape, appender.to.storage.or(stored.storage()), progress)?;
+            let is_stored = |&image: &usize| appender.is_stored(&open.writer, image);
+            let stored: Vec<usize> = appender.missing().into_par_iter().filter(is_stored).collect();
+            stored.into_iter().for_each(|image| appender.states[image] = State::Stored);
+            appender.open = Some(open);
+        }
+        Ok(appender)
+    }
+
+    fn open(&self, shape: Shape, storage: Option<Storage>, progress: &dyn Progress) -> Result<Open> {
+        let Destination { dir, detector, classes, part, shard_images, .. } = &self.to;
+        let header = header(detector, &shape, storage, &self.dataset);
+        let writer = Writer::open(dir, &header, *part, names_hash(classes), progress)?;
+        Ok(Open { shards: writer.shards(classes, *shard_images)?, writer, shape })
+    }
+
+    /// An image is stored under its photo's hash, a `+`, and that of its arrays. Imports have no part for the photo.
+    fn photo_hash(&self, image: usize) -> Option<String> {
+        Some(checksum(&std::fs::read(self.dataset.photos()[image].as_ref()?).ok()?))
+    }
+
+    fn is_stored(&self, writer: &Writer, image: usize) -> bool {
+        let scene = &self.dataset.scenes[image];
+        let Some((stored, made_from, true)) = writer.stored_with(&scene.image, &scene.boxes()) else { return false };
+        let is_same_photo = |(then, _)| self.photo_hash(image).is_none_or(|now| now == then);
+        scene.size.is_none_or(|size| size == stored.size) && made_from.split_once('+').is_none_or(is_same_photo)
+    }
+
+    /// This part's images that are not yet stored, by their numbers in the dataset.
+    pub fn missing(&self) -> Vec<usize> {
+        (0..self.states.len()).filter(|&image| self.states[image] == State::Missing).collect()
+    }
+
+    /// Whether a shard could not be written. After any other error, the next image may be added.
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    pub fn add(&mut self, name: &str, mut arrays: Arrays, progress: &dyn Progress) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        let Some(&image) = self.numbers.get(name) else {
+            let known = few(self.dataset.scenes.iter().take(2).map(|scene| &scene.image), 2);
+            bail!("name: the labels have no image named {name}"; "their images have names like {known}");
+        };
+        match self.states[image] {
+            State::OfAnotherPart => {
+                bail!("name: {name} is not in part {}", self.to.part; "`missing()` lists this part's images")
+            }
+            State::Added => bail!("name: {name} has been added already"),
+            State::Missing | State::Stored => {}
+        }
+        if arrays.contains_key("annotated_features") {
+            // They stand in until the image's size is settled, which may still move the labelled boxes.
+            let count = self.dataset.scenes[image].objects.len();
+            arrays
+                .insert("annotated_boxes", Array { shape: vec![count, 4], values: vec![0.0; 4 * count], half: false });
+        }
+        let record = Record::new(arrays, Default::default(), self.to.box_format).map_err(|error| error.within(name))?;
+        if record.label_count() > self.to.classes.len() {
+            bail!(
+                "{name}: labels holds {}, and there are {}", record.label_count() - 1, count(self.to.classes.len(), "class");
+                "labels number the dataset's classes, unless the writer is given the detector's own as `classes`"
+            );
+        }
+        let shape = record.shape(name);
+        if self.open.is_none() && shape.layout.width == 0 {
+            self.waiting.push((image, record));
+            self.states[image] = State::Added;
+            return Ok(());
+        }
+        let is_first = self.open.is_none();
+        if is_first {
+            self.open = Some(self.open(shape, self.to.storage, progress)?);
+        }
+        if let Err(error) = self.store(image, record) {
+            // An image that was refused does not fix the cache's shape.
+            self.open.take_if(|_| is_first);
+            return Err(error.within(name));
+        }
+        for (image, record) in std::mem::take(&mut self.waiting) {
+            self.states[image] = State::Missing;
+            self.store(image, record).map_err(|error| error.within(&self.dataset.scenes[image].image))?;
+        }
+        Ok(())
+    }
+
+    fn store(&mut self, image: usize, mut record: Record) -> Result<()> {
+        let photo = self.photo_hash(image);
+        let Open { shards, writer, shape } = self.open.as_mut().expect("the caller opened it");
+        shape.check(&record, self.to.storage.is_none())?;
+        let given = std::mem::take(&mut record.annotated).len();
+        let size = self.fitter.size(&mut self.dataset, image, "`size`", &mut record)?;
+        record.annotated = self.dataset.scenes[image].boxes();
+        if shape.layout.annotated && record.annotated.len() != given {
+            bail!("size leaves some of its labelled boxes outside the image"; "state the photos' sizes in the labels");
+        }
+        let mut entry = self.fitter.entry(&mut self.dataset, image, size, shape.layout, record)?;
+        if self.states[image] == State::Stored {
+            let stored = writer.stored_with(&entry.name, &self.dataset.scenes[image].boxes());
+            let new = &entry.features.detection_features;
+            if stored.is_some_and(|(stored, ..)| !are_alike(&stored.detection_features.to_vec(), new)) {
+                bail!(
+                    "{} has other features of it, from {}", self.to.dir.display(), self.to.detector;
+                    "features from two sources never share a cache: use another, or add only what `missing()` lists"
+                );
+            }
+        } else {
+            entry.photo = photo.map_or(entry.photo.clone(), |photo| format!("{photo}+{}", entry.photo));
+            shards.take(entry)?;
+            shards.flush_if_due().inspect_err(|error| self.failure = Some(error.clone()))?;
+        }
+        self.states[image] = State::Added;
+        Ok(())
+    }
+
+    /// Saves the images in hand.
+    pub fn flush(&mut self) -> Result<()> {
+        let flushed = self.open.as_mut().map_or(Ok(()), |open| open.shards.flush());
+        flushed.inspect_err(|error| self.failure = Some(error.clone()))
+    }
+
+    /// Makes the labels the cache's current ones. Images that were never added are skipped.
+    pub fn finish(mut self, progress: &dyn Progress) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        self.flush()?;
+        let missing = Vec::from_iter(self.missing().into_iter().map(|image| &self.dataset.scenes[image].image));
+        let Some(Open { writer, shape, .. }) = self.open.take() else {
+            if missing.is_empty() && self.waiting.is_empty() {
+                // A part that holds no image is never waited for.
+                return Ok(());
+            }
+            bail!("no features were added to {}", self.to.dir.display());
+        };
+        if !missing.is_empty() {
+            let (images, names) = (count(missing.len(), "image"), few(&missing, 5));
+            progress.warn(&format!("no features were given for {images}, whose triplets count as missed: {names}"));
+        }
+        self.fitter.say("in the layout of `box_format`", progress);
+        self.dataset.dropped.lines().for_each(|line| progress.warn(&line));
+        if !shape.layout.annotated {
+            progress.note("there are no features of annotated boxes, so this cache serves sgdet alone");
+        }
+        let skipped = missing.into_iter().map(|image| Skipped::unfeatured(image)).collect();
+        let (vocabulary, scenes) = (&self.dataset.vocabulary, &self.dataset.scenes);
+        writer.finish(Outcome { vocabulary, scenes, class_layer: None, skipped, source: self.to.source }).map(drop)
+    }
+}
