@@ -9,18 +9,22 @@ import os
 import shlex
 import sys
 import time
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from harness import baseline, cold, extraction, machine, scale, scoring, sharing, training
+from harness import baseline, cold, extraction, machine, scale, scoring, sharing, stream, training
 from harness.bench import Bench
 from harness.process import Failed, Figures, Unavailable
 from harness.table import DIFFERS, Row, markdown
 
 TARGET = Path(__file__).resolve().parent.parent / "target"
-ROWS = {
+ROWS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "owlvit": extraction.owlvit,
     "detr": extraction.detr,
+    "owlv2": extraction.owlv2,
+    "dinov2": extraction.dinov2,
+    "stream": stream.stream,
     "training": training.training,
     "baseline": baseline.baseline,
     "counts": baseline.counts,

@@ -20,6 +20,7 @@ REFERENCE = Path(__file__).parent.parent / "tests" / "reference"
 CONFIDENT = 0.2
 PROMPTS = ["clock", "stop sign", "Traffic  Light", "sky", "a child's 2 café-crème", "猫"]
 OWLVIT = ("google/owlvit-base-patch32", "cbc355fb364588351c5d51c7f74465e8e7ec6f72")
+DINOV2 = ("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056")
 DETR = ("facebook/detr-resnet-50", "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b")
 
 
@@ -53,18 +54,24 @@ def rounded(tensor: torch.Tensor) -> list[list[float]]:
 def run(model: Any, processor: Any, picture: Image.Image, resize: bool) -> Any:
     if model.config.model_type == "detr":
         return model(**processor(images=picture, do_resize=resize, return_tensors="pt"))
+    if model.config.model_type.startswith("dinov2"):
+        # The processor's resizing and cropping are for classification.
+        return model.base_model(**processor(images=picture, do_resize=False, do_center_crop=False, return_tensors="pt"))
     pixels = processor.image_processor(images=picture, do_resize=resize, return_tensors="pt")
     return model(**processor(text=PROMPTS, return_tensors="pt"), **pixels, interpolate_pos_encoding=True)
 
 
-def sample(model: Any, processor: Any, width: int, height: int, every: int) -> dict[str, Any]:
+def sample(model: Any, processor: Any, width: int, height: int, every: int, resize: bool = False) -> dict[str, Any]:
     part = Image.open(REFERENCE / "picture.png").convert("RGB").crop((0, 0, width, height))
-    outputs = run(model, processor, part, resize=False)
+    outputs, about = run(model, processor, part, resize), {"width": width, "height": height, "every": every}
+    if model.config.model_type.startswith("dinov2"):
+        patches = outputs.last_hidden_state[0, 1 + getattr(model.config, "num_register_tokens", 0) :]
+        return about | {"map": rounded(patches[::every])}
     # transformers trains a padded detector on boxes that are fractions of the padded picture.
     canvas = getattr(processor, "pad_size", None)
     stretch = torch.tensor([canvas["width"] / width, canvas["height"] / height] * 2) if canvas else 1
     boxes, logits = rounded(outputs.pred_boxes[0, ::every] * stretch), rounded(outputs.logits[0, ::every])
-    return {"width": width, "height": height, "every": every, "boxes": boxes, "logits": logits}
+    return about | {"boxes": boxes, "logits": logits} | ({"resized": True} if resize else {})
 
 
 def confident(model: Any, processor: Any) -> list[tuple[str, float, list[float]]]:
@@ -97,12 +104,16 @@ def real_weights() -> None:
         processor = transformers.AutoProcessor.from_pretrained(name, revision=revision)
         samples = [sample(model, processor, *part) for part in parts]
         write(REFERENCE / f"{model.config.model_type}.json", revision, samples, confident(model, processor))
+    name, revision = DINOV2
+    model = transformers.AutoModel.from_pretrained(name, revision=revision).eval()
+    processor = transformers.AutoImageProcessor.from_pretrained(name, revision=revision)
+    write(REFERENCE / "dinov2.json", revision, [sample(model, processor, 448, 336, 191)], [])
 
 
 def save_layout(folder: Path, model: Any, processor: Any, size: tuple[int, int], **how: bool) -> None:
     # Fresh norms do nothing and fresh residual branches are zero, which would hide mistakes.
     for name, tensor in model.state_dict().items():
-        if name.endswith("running_var") or (tensor.dim() == 1 and name.endswith("weight")):
+        if name.endswith("running_var") or (tensor.dim() == 1 and name.endswith(("weight", "lambda1"))):
             tensor.uniform_(0.7, 1.3)
         elif tensor.dim() > 1:
             tensor.normal_(std=tensor[0].numel() ** -0.5)
@@ -110,7 +121,10 @@ def save_layout(folder: Path, model: Any, processor: Any, size: tuple[int, int],
             tensor.normal_(std=0.1)
     model.eval().save_pretrained(folder, **how)
     processor.save_pretrained(folder)
-    write(folder / "reference.json", None, [sample(model, processor, *size, every=1)], [])
+    samples = [sample(model, processor, *size, every=1)]
+    if model.config.model_type == "owlv2":
+        samples += [sample(model, processor, *part, every=1, resize=True) for part in [(1000, 780), (50, 61)]]
+    write(folder / "reference.json", None, samples, [])
 
 
 def layouts(root: Path) -> None:
@@ -138,13 +152,29 @@ def layouts(root: Path) -> None:
     words: dict[str, Any] = {"vocab": {token: i for i, token in enumerate(tokens)}, "merges": [("c", "k</w>")]}
     tokenizer = transformers.CLIPTokenizer(**words, pad_token="!", model_max_length=32)
     tower = {"intermediate_size": 40, "num_hidden_layers": 2, "num_attention_heads": 2}
-    config = transformers.OwlViTConfig(
-        text_config=tower | {"hidden_size": 16, "vocab_size": len(tokens), "max_position_embeddings": 32},
-        vision_config=tower | {"hidden_size": 24, "image_size": 70, "patch_size": 14},
-        projection_dim=16,
-    )
+    towers: dict[str, Any] = {
+        "text_config": tower | {"hidden_size": 16, "vocab_size": len(tokens), "max_position_embeddings": 32},
+        "vision_config": tower | {"hidden_size": 24, "image_size": 70, "patch_size": 14},
+        "projection_dim": 16,
+    }
+    owlvit = transformers.OwlViTForObjectDetection(transformers.OwlViTConfig(**towers))
     processor = transformers.OwlViTProcessor(transformers.OwlViTImageProcessor(image_mean=[0.3, 0.4, 0.5]), tokenizer)
-    save_layout(root / "owlvit", transformers.OwlViTForObjectDetection(config), processor, (154, 154))
+    save_layout(root / "owlvit", owlvit, processor, (154, 154))
+    owlv2 = transformers.Owlv2ForObjectDetection(transformers.Owlv2Config(**towers))
+    square = transformers.Owlv2ImageProcessor(size={"height": 70, "width": 70})
+    save_layout(root / "owlv2", owlv2, transformers.Owlv2Processor(square, tokenizer), (154, 154))
+    backbones(root)
+
+
+def backbones(root: Path) -> None:
+    small: dict[str, Any] = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 98}
+    processor = transformers.BitImageProcessor(image_mean=[0.3, 0.4, 0.5], image_std=[0.2, 0.3, 0.25])
+    gated = transformers.Dinov2Config(**small, use_swiglu_ffn=True, qkv_bias=False)
+    registers = transformers.Dinov2WithRegistersConfig(**small, patch_size=14)
+    save_layout(root / "dinov2-gated", transformers.Dinov2ForImageClassification(gated), processor, (154, 70))
+    save_layout(root / "dinov2-registers", transformers.Dinov2WithRegistersModel(registers), processor, (70, 154))
+    renamed = transformers.Dinov2Model(transformers.Dinov2Config(**small))
+    save_layout(root / "dinov2-renamed", renamed, processor, (98, 98), save_original_format=False)
 
 
 def main() -> None:

@@ -21,7 +21,9 @@ from safetensors.torch import load_file
 ROOT = Path(__file__).resolve().parent.parent
 MIB = 2**20
 FOOTPRINT = 1536 * MIB
-DETECTORS = ("owlvit", "detr")
+DETECTORS = ("owlvit", "detr", "owlv2", "dinov2")
+# Each one's least speed, as a multiple of that of transformers.
+SPEEDS = {"owlvit": 2, "detr": 2, "dinov2": 1.15}
 RECIPES = ("default", "frequency", "reldn")
 Scene = dict[str, Any]
 # An epoch's whole loss, and its part on pairs alone, which the object classifier's would hide.
@@ -104,7 +106,12 @@ def extraction(lab: Lab) -> str:
     said = []
     for detector in DETECTORS:
         tight, host, chosen = f"tight-{detector}", f"host-{detector}", f"--detector {detector}"
-        peak = lab.extract(tight, lab.scenes[:64], f"{chosen} --memory 1GiB")["peak_memory_bytes"] / MIB
+        peak = (
+            lab.extract(tight, lab.scenes[: 64 if lab.device != "cpu" else 2], f"{chosen} --memory 1GiB")[
+                "peak_memory_bytes"
+            ]
+            / MIB
+        )
         lab.extract(host, lab.scenes[:2], chosen, device="cpu")
         shards = (load_file(next((lab.folder / name).glob("shards/*.safetensors"))) for name in (tight, host))
         ours, theirs = (shard["annotated_features"].float() for shard in shards)
@@ -128,6 +135,19 @@ def heads(lab: Lab) -> str:
         recall = max(abs(here[task]["R@50"] - there[task]["R@50"]) for task in there)
         said.append(require(loss < 1e-2 and recall < 0.02, f"{recipe}: loss within {loss:.1e}, R@50 {recall:.1e}"))
     return "; ".join(said)
+
+
+def given_boxes(lab: Lab) -> str:
+    """A run on the user's own detections keeps their labels, and finds above a threshold what the CPU finds."""
+    scored = [scene | {"objects": [thing | {"score": 0.9} for thing in scene["objects"]]} for scene in lab.scenes]
+    (lab.folder / "found.jsonl").write_text("".join(json.dumps(scene) + "\n" for scene in scored))
+    lab.extract("given", lab.scenes, "--detector dinov2 --boxes found.jsonl")
+    lab.peak("trusting", "--set ranking.object_labels=detector --set validation.share=0.4", cache="given")
+    evaluate = "eval --run trusting --min-probability 0.1"
+    here, there = (lab.json(evaluate, device)["sgdet"]["about"] for device in (None, "cpu"))
+    kept, expected = here["threshold"]["relations"], there["threshold"]["relations"]
+    figures = f"AP50 {here['AP50']:.3f}; {kept} relations above 0.1, and {expected} on the CPU"
+    return require(here["AP50"] > 0.999 and expected > 0 and abs(kept / expected - 1) < 0.02, figures)
 
 
 def batch_and_cache_size(lab: Lab) -> str:
@@ -162,12 +182,13 @@ def training_speed(lab: Lab) -> str:
 
 
 def extraction_speed(lab: Lab) -> str:
-    """Each detector at twice transformers' speed, both in half precision."""
-    runs = lab.bench("--only", *DETECTORS, "--faster=")["runs"]
-    require(all(runs[name] and runs[f"{name}-transformers"] for name in DETECTORS), "a contender did not run")
+    """The detectors against transformers, both in half precision."""
+    runs = lab.bench("--only", *SPEEDS, "--faster=")["runs"]
+    require(all(runs[name] and runs[f"{name}-transformers"] for name in SPEEDS), "a contender did not run")
     times = {name: runs[name][0]["seconds_per_image"] for name in runs if runs[name]}
-    ratios = {name: times[f"{name}-transformers"] / times[name] for name in DETECTORS}
-    return lab.target(min(ratios.values()) >= 2, "; ".join(f"{name} {r:.2f}×, of 2" for name, r in ratios.items()))
+    ratios = {name: times[f"{name}-transformers"] / times[name] for name in SPEEDS}
+    figures = "; ".join(f"{name} {ratio:.2f}×, of {SPEEDS[name]}" for name, ratio in ratios.items())
+    return lab.target(all(ratio >= SPEEDS[name] for name, ratio in ratios.items()), figures)
 
 
 def micro_batches_and_precision(lab: Lab) -> str:
@@ -242,6 +263,7 @@ CHECKS: list[Callable[[Lab], str]] = [
     training_speed,
     extraction,
     heads,
+    given_boxes,
     batch_and_cache_size,
     micro_batches_and_precision,
     crowd_and_vocabulary,

@@ -37,7 +37,7 @@ pub use api::{Cache, CachedImage, Object, Relation, SceneGraph};
 pub use error::{Error, ErrorKind, Result};
 pub use metrics::{Protocol, Summary};
 pub use progress::Progress;
-pub use scene::{BBox, Task};
+pub use scene::{BBox, ObjectLabels, Task};
 
 #[cfg(feature = "python")]
 #[path = "../python/src/mod.rs"]
@@ -68,6 +68,7 @@ mod train;
 
 #[cfg(feature = "libtorch")]
 pub use {
+    api::Frame,
     device::{Compute, DeviceChoice, set_up_process},
     predict::{PredictOptions, Predictor},
     run::{EvalOptions, Run},

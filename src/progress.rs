@@ -1,5 +1,7 @@
 //! How long work speaks without printing.
 
+use crate::error::Error;
+
 /// Hears from long work. Every method does nothing unless you override it.
 pub trait Progress: Sync {
     /// A stage of `total` units begins, and ends the one before. `unit` is a plural noun.
@@ -25,3 +27,25 @@ pub trait Progress: Sync {
 
 /// Hears nothing.
 impl Progress for () {}
+
+/// Passes on what a reader says, with its advice put into the words of the command that called it.
+pub(crate) struct Reworded<'a> {
+    pub progress: &'a dyn Progress,
+    pub reword: fn(&str) -> String,
+}
+
+impl Reworded<'_> {
+    pub fn error(&self, error: Error) -> Error {
+        error.help().map(self.reword).into_iter().fold(error.clone(), Error::with_help)
+    }
+}
+
+impl Progress for Reworded<'_> {
+    fn note(&self, message: &str) {
+        self.progress.note(&(self.reword)(message));
+    }
+
+    fn warn(&self, message: &str) {
+        self.progress.warn(&(self.reword)(message));
+    }
+}

@@ -17,7 +17,7 @@ Scene = dict[str, Any]
 SCENES = 26_446
 CLASSES = [f"class {number}" for number in range(150)]
 PREDICATES = [f"predicate {number}" for number in range(50)]
-HUB = {"owlvit": "google/owlvit-base-patch32", "detr": "facebook/detr-resnet-50"}
+HUB = {"owlvit": "google/owlvit-base-patch32", "detr": "facebook/detr-resnet-50", "dinov2": "facebook/dinov2-small"}
 
 
 def write_lines(path: Path, lines: Iterable[Scene]) -> None:
@@ -114,7 +114,8 @@ def photos(bench: Bench) -> Path:
 
 
 def detector(bench: Bench, architecture: str) -> str:
-    if not bench.options.random_weights:
+    """One that is not in `HUB` always has random weights."""
+    if architecture in HUB and not bench.options.random_weights:
         return HUB[architecture]
     return str(bench.kept("checkpoints", lambda path: bench.peer("random_checkpoints", path)) / architecture)
 

@@ -40,7 +40,9 @@ def same_features(bench: Bench, title: str, architecture: str, name: str, exact:
         return
     found = bench.peer("check_features", bench.options.work / name, bench.options.work / theirs)
     said = f"mean cosine {found['mean_cosine']:.5f}, least {found['least_cosine']:.4f}"
-    row = Row(f"check: {title} features", f"{said}; {found['same_detections']:.0%} of the detections", "transformers")
+    if found["same_detections"] is not None:
+        said += f"; {found['same_detections']:.0%} of the detections"
+    row = Row(f"check: {title} features", said, "transformers")
     if exact:
         # The two sides decode and resize photos with different rounding, so their pixels are not quite the same.
         row.target, row.verdict = "mean 0.999", agreement(found["mean_cosine"] >= 0.999)
@@ -69,12 +71,17 @@ def owlvit(bench: Bench) -> Iterator[Row]:
         yield from same_features(bench, f"OWL-ViT `{setting}`", "owlvit", "owlvit-faster", exact=False)
 
 
-def detr(bench: Bench) -> Iterator[Row]:
+def against_transformers(title: str, architecture: str, target: float | None, bench: Bench) -> Iterator[Row]:
     ours, theirs = bench.in_turn(
         {
-            "detr": partial(relcache, bench, "detr", "detr"),
-            "detr-transformers": partial(peer, bench, "detr", "transformers"),
+            architecture: partial(relcache, bench, architecture, architecture),
+            f"{architecture}-transformers": partial(peer, bench, architecture, "transformers"),
         }
     )
-    yield row(bench, "DETR", ours, "transformers", theirs, 2)
-    yield from same_features(bench, "DETR", "detr", "detr")
+    yield row(bench, title, ours, "transformers", theirs, target)
+    yield from same_features(bench, title, architecture, architecture)
+
+
+detr = partial(against_transformers, "DETR", "detr", 2)
+owlv2 = partial(against_transformers, "OWLv2", "owlv2", None)
+dinov2 = partial(against_transformers, "DINOv2", "dinov2", 1.15)

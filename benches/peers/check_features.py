@@ -25,13 +25,15 @@ def main() -> None:
     found: list[bool] = []
     for path in arguments.folder.iterdir():
         ours, theirs = images[path.name], load_file(path)
-        fits = iou(theirs["boxes"], ours["boxes"]) * (theirs["labels"][:, None] == ours["labels"])
-        same = fits.max(1) > 0.9
-        found += list(same)
-        alike += cosines(ours["features"][fits.argmax(1)[same]], theirs["features"][same])
+        if len(theirs["boxes"]):
+            fits = iou(theirs["boxes"], ours["boxes"]) * (theirs["labels"][:, None] == ours["labels"])
+            same = fits.max(1) > 0.9
+            found += list(same)
+            alike += cosines(ours["features"][fits.argmax(1)[same]], theirs["features"][same])
         alike += cosines(ours["annotated_features"], theirs["annotated_features"])
         alike += cosines(ours["grid"], theirs["grid"].reshape(ours["grid"].shape))
-    print(json.dumps({"mean_cosine": np.mean(alike), "least_cosine": min(alike), "same_detections": np.mean(found)}))
+    same_detections = np.mean(found) if found else None
+    print(json.dumps({"mean_cosine": np.mean(alike), "least_cosine": min(alike), "same_detections": same_detections}))
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def main() -> None:
         return Outputs(*(torch.from_numpy(output).to(device) for output in outputs))
 
     # torch does not see what ONNX Runtime holds on a GPU.
-    print(json.dumps(extract(network, photos, arguments, is_detr=False) | {"peak_device_bytes": None}))
+    print(json.dumps(extract(network, photos, arguments, "owlvit") | {"peak_device_bytes": None}))
 
 
 if __name__ == "__main__":

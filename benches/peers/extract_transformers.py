@@ -20,11 +20,12 @@ import transformers
 from PIL import Image
 from safetensors.torch import save_file
 from torch import Tensor
-from torch.nn.functional import avg_pool1d, normalize
+from torch.nn.functional import normalize
 from torchvision.ops import batched_nms, box_area, box_convert, box_iou, roi_align
 
 DETECTIONS = 48
 GRID_SIDE = 6
+DINOV2_SIDE, DINOV2_PATCH = 448, 14
 SHARPNESS = 20
 
 
@@ -50,11 +51,13 @@ class OwlVit(torch.nn.Module):
 
     def __init__(self, name: str, classes: list[str]) -> None:
         super().__init__()
-        self.model: Any = transformers.OwlViTForObjectDetection.from_pretrained(name)
+        kind = transformers.AutoConfig.from_pretrained(name).model_type
+        self.model: Any = transformers.AutoModelForZeroShotObjectDetection.from_pretrained(name)
+        clip = getattr(self.model, kind)
         text = transformers.AutoTokenizer.from_pretrained(name)(classes, padding=True, return_tensors="pt")
-        embeddings = self.model.owlvit.text_projection(self.model.owlvit.text_model(**text).pooler_output)
+        embeddings = clip.text_projection(clip.text_model(**text).pooler_output)
         self.queries = torch.nn.Buffer(normalize(embeddings, dim=-1)[None])
-        del self.model.owlvit.text_model
+        del clip.text_model
 
     def forward(self, pixels: Tensor) -> Outputs:
         resized = bool(pixels.shape[-1] != self.model.config.vision_config.image_size)
@@ -75,6 +78,19 @@ class Detr(torch.nn.Module):
     def forward(self, pixels: Tensor) -> Outputs:
         outputs = self.model(pixels)
         return Outputs(outputs.last_hidden_state, outputs.pred_boxes, outputs.logits, self.maps.pop())
+
+
+class Dinov2(torch.nn.Module):
+    """It has a map, and no candidates."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.model: Any = transformers.AutoModel.from_pretrained(name)
+
+    def forward(self, pixels: Tensor) -> Outputs:
+        rows, columns = (side // DINOV2_PATCH for side in pixels.shape[2:])
+        tokens = self.model(pixels).last_hidden_state[:, -rows * columns :]
+        return Outputs(tokens[:, :0], tokens[:, :0, :4], tokens[:, :0, :1], tokens.mT.unflatten(2, (rows, columns)))
 
 
 def read_dataset(path: Path, limit: int | None) -> tuple[list[str], list[Photo]]:
@@ -100,25 +116,40 @@ def choose(boxes: Tensor, logits: Tensor, is_detr: bool) -> tuple[Tensor, Tensor
     return kept, labels[kept], scores[kept]
 
 
+def by_area(boxes: Tensor, feature_map: Tensor) -> Tensor:
+    """[boxes, width]: the map's exact mean under each box. Adaptive pooling would round the edges outwards."""
+
+    def shares(axis: int, cells: int) -> Tensor:
+        edges = torch.linspace(0, 1, cells + 1, device=boxes.device)
+        covered = boxes[:, axis + 2, None].minimum(edges[1:]) - boxes[:, axis, None].maximum(edges[:-1])
+        return normalize(covered.relu(), p=1)
+
+    rows, columns = feature_map.shape[1:]
+    return (shares(1, rows)[:, :, None] * shares(0, columns)[:, None]).flatten(1) @ feature_map.flatten(1).T
+
+
 @cache
-def shares(cells: int, device: torch.device) -> Tensor:
-    """[cells, GRID_SIDE]: each cell's exact share of a grid cell. Adaptive pooling would round the edges outwards."""
-    return avg_pool1d(torch.eye(cells, device=device).repeat_interleave(GRID_SIDE, 1), cells)
+def grid_cells(device: torch.device) -> Tensor:
+    cells = [[x, y, x + 1, y + 1] for y in range(GRID_SIDE) for x in range(GRID_SIDE)]
+    return torch.tensor(cells, device=device) / GRID_SIDE
 
 
-def grid(feature_map: Tensor) -> Tensor:
-    rows, columns = (shares(cells, feature_map.device) for cells in feature_map.shape[1:])
-    return (rows.T @ feature_map @ columns).permute(1, 2, 0)
-
-
-def stored(photo: Photo, outputs: Outputs, index: int, is_detr: bool) -> dict[str, Tensor]:
+def stored(photo: Photo, outputs: Outputs, index: int, kind: str) -> dict[str, Tensor]:
     tokens, centred, logits, feature_map = (output[index].float() for output in outputs)
-    corners = box_convert(centred, "cxcywh", "xyxy").clamp(0, 1)
-    kept, labels, scores = choose(corners, logits, is_detr)
-    scale = corners.new_tensor(photo.size * 2)
+    scale = tokens.new_tensor(photo.size * 2)
+    # The share of OWLv2's padded square that the photo covers.
+    extent = scale / scale.max() if kind == "owlv2" else 1
+    corners = (box_convert(centred, "cxcywh", "xyxy") / extent).clamp(0, 1)
+    if kind == "owlv2":
+        inside = corners[:, :2].amax(1) < 1
+        tokens, corners, logits = tokens[inside], corners[inside], logits[inside]
+    kept, labels, scores = choose(corners, logits, kind == "detr")
     boxes = torch.cat([corners[kept], corners.new_tensor(photo.boxes).view(-1, 4) / scale])
-    features = (SHARPNESS * box_iou(boxes, corners).nan_to_num()).softmax(-1) @ tokens
-    if is_detr:
+    if kind == "dinov2":
+        features = by_area(boxes, feature_map)
+    else:
+        features = (SHARPNESS * box_iou(boxes, corners).nan_to_num()).softmax(-1) @ tokens
+    if kind == "detr":
         cells = boxes * boxes.new_tensor(feature_map.shape[:0:-1] * 2)
         features = torch.cat([features, roi_align(feature_map[None], [cells], 1, aligned=True).flatten(1)], 1)
     columns = {
@@ -127,16 +158,16 @@ def stored(photo: Photo, outputs: Outputs, index: int, is_detr: bool) -> dict[st
         "scores": scores,
         "features": features[: len(kept)].half(),
         "annotated_features": features[len(kept) :].half(),
-        "grid": grid(feature_map).half(),
+        "grid": by_area(grid_cells(boxes.device) * extent, feature_map).half(),
     }
     return {name: column.contiguous().cpu() for name, column in columns.items()}
 
 
-def batches(photos: list[Photo], size: int, is_detr: bool) -> list[list[Photo]]:
-    """DETR's photos go together only if their sizes match, since padding would change their features."""
+def batches(photos: list[Photo], size: int, kind: str) -> list[list[Photo]]:
+    """Where the input has the photo's shape, only photos of one size go together: padding would change the features."""
     groups: dict[object, list[Photo]] = {}
     for photo in photos:
-        groups.setdefault(photo.size if is_detr else None, []).append(photo)
+        groups.setdefault(None if kind.startswith("owl") else photo.size, []).append(photo)
     return [group[start : start + size] for group in groups.values() for start in range(0, len(group), size)]
 
 
@@ -149,26 +180,31 @@ def prefetched(work: list[list[Photo]], load: Callable[[list[Photo]], Tensor], a
         yield from (future.result() for future in pending)
 
 
-def extract(network: Network, photos: list[Photo], arguments: argparse.Namespace, is_detr: bool) -> dict[str, Any]:
+def extract(network: Network, photos: list[Photo], arguments: argparse.Namespace, kind: str) -> dict[str, Any]:
     processor = transformers.AutoImageProcessor.from_pretrained(arguments.detector)
     on_gpu = arguments.device != "cpu"
-    if side := arguments.size:
+    if (side := arguments.size) and kind != "dinov2":
         edges = {"shortest_edge": side, "longest_edge": side * 1333 // 800}
-        processor = type(processor).from_dict(processor.to_dict(), size=edges if is_detr else [side, side])
+        processor = type(processor).from_dict(processor.to_dict(), size=edges if kind == "detr" else [side, side])
 
     def load(batch: list[Photo]) -> Tensor:
         images = [Image.open(photo.path).convert("RGB") for photo in batch]
-        pixels: Tensor = processor(images=images, return_tensors="pt").pixel_values
+        options = {}
+        if kind == "dinov2":
+            patches = (side or DINOV2_SIDE) // DINOV2_PATCH / max(batch[0].size)
+            width, height = (DINOV2_PATCH * max(1, int(own * patches + 0.5)) for own in batch[0].size)
+            options = {"size": {"height": height, "width": width}, "do_center_crop": False}
+        pixels: Tensor = processor(images=images, **options, return_tensors="pt").pixel_values
         return pixels.pin_memory() if on_gpu else pixels
 
-    work = batches(photos, arguments.batch or (16 if on_gpu else 1), is_detr)
+    work = batches(photos, arguments.batch or (16 if on_gpu else 1), kind)
     arguments.out.mkdir(parents=True, exist_ok=True)
     network(load(work[0])).boxes.cpu()
     start, cpu_start = time.perf_counter(), time.process_time()
     for batch, pixels in zip(work, prefetched(work, load, 8 if on_gpu else 1), strict=True):
         outputs = network(pixels)
         for index, photo in enumerate(batch):
-            save_file(stored(photo, outputs, index, is_detr), arguments.out / f"{photo.path.name}.safetensors")
+            save_file(stored(photo, outputs, index, kind), arguments.out / f"{photo.path.name}.safetensors")
     seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
     return {
         "images": len(photos),
@@ -195,15 +231,16 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 def main() -> None:
     arguments = parser(__doc__).parse_args()
     classes, photos = read_dataset(arguments.dataset, arguments.limit)
-    is_detr = transformers.AutoConfig.from_pretrained(arguments.detector).model_type == "detr"
+    kind = transformers.AutoConfig.from_pretrained(arguments.detector).model_type
     dtype = torch.float32 if arguments.device == "cpu" else torch.float16
-    model = Detr(arguments.detector) if is_detr else OwlVit(arguments.detector, classes)
+    name = arguments.detector
+    model = Detr(name) if kind == "detr" else Dinov2(name) if kind == "dinov2" else OwlVit(name, classes)
     model.eval().to(arguments.device, dtype)
 
     def network(pixels: Tensor) -> Outputs:
         return Outputs(*model(pixels.to(arguments.device, non_blocking=True).to(dtype)))
 
-    print(json.dumps(extract(network, photos, arguments, is_detr)))
+    print(json.dumps(extract(network, photos, arguments, kind)))
 
 
 if __name__ == "__main__":

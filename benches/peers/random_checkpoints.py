@@ -1,4 +1,4 @@
-"""Saves OWL-ViT B/32 and DETR-R50 with seeded random weights, which take as long to run and need no download."""
+"""Saves OWL-ViT B/32, OWLv2 B/16, DETR-R50 and DINOv2-S with seeded random weights, which take as long to run."""
 
 import argparse
 import json
@@ -34,16 +34,22 @@ def main() -> None:
     tokens = [*letters, *(f"{letter}</w>" for letter in letters), "<|startoftext|>", "<|endoftext|>"]
     words: dict[str, Any] = {"vocab": {token: number for number, token in enumerate(tokens)}, "merges": []}
     tokenizer = transformers.CLIPTokenizer(**words, pad_token="!", model_max_length=PROMPT_TOKENS)
-    owlvit = transformers.OwlViTConfig(
-        text_config={"vocab_size": len(tokens), "max_position_embeddings": PROMPT_TOKENS}
-    )
+    text = {"vocab_size": len(tokens), "max_position_embeddings": PROMPT_TOKENS}
+    owlvit = transformers.OwlViTConfig(text_config=text)
     processor = transformers.OwlViTProcessor(transformers.OwlViTImageProcessor(), tokenizer)
     save(folder / "owlvit", transformers.OwlViTForObjectDetection(owlvit), processor)
 
     backbone = {"model_type": "resnet", "out_features": ["stage4"]}
     detr = transformers.DetrConfig.from_dict({"backbone_config": backbone, "num_labels": 91})
     save(folder / "detr", transformers.DetrForObjectDetection(detr), transformers.DetrImageProcessor())
-    print(json.dumps({"checkpoints": ["owlvit", "detr"]}))
+
+    owlv2 = transformers.Owlv2Config(text_config=text, vision_config={"image_size": 960, "patch_size": 16})
+    square = transformers.Owlv2Processor(transformers.Owlv2ImageProcessor(), tokenizer)
+    save(folder / "owlv2", transformers.Owlv2ForObjectDetection(owlv2), square)
+
+    dinov2 = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
+    save(folder / "dinov2", transformers.Dinov2Model(dinov2), transformers.BitImageProcessor())
+    print(json.dumps({"checkpoints": ["owlvit", "detr", "owlv2", "dinov2"]}))
 
 
 if __name__ == "__main__":

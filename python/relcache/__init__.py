@@ -7,7 +7,7 @@ which needs the extra `relcache[engine]`. `relcache.torch` offers batches as PyT
 from . import _native
 from ._batches import Batch, Batches, Objects, Pairs
 from ._cache import Cache, CachedImage
-from ._dataset import Dataset, Image
+from ._dataset import Dataset, Detections, Image
 from ._evaluator import Evaluator
 from ._graph import Object, Relation, SceneGraph
 from ._jobs import Run, extract, train
@@ -26,6 +26,7 @@ __all__ = [
     "DamagedError",
     "DataWarning",
     "Dataset",
+    "Detections",
     "EngineError",
     "Error",
     "Evaluator",

@@ -3,7 +3,7 @@
 import signal
 import sys
 
-from . import _engine
+from . import _libtorch
 from . import _native as _core
 from .errors import EngineError
 
@@ -13,7 +13,8 @@ def main() -> int:
     # Python's handler would only note a Ctrl-C for later. The command sets its own where it has work to save.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
-        _engine.load(owns_process=True)
+        _libtorch.load(owns_process=True)
+        from ._engine import native
     except EngineError as error:
         command = arguments[1] if len(arguments) > 1 else "help"
         if command in ("help", "-h", "--help"):
@@ -22,9 +23,7 @@ def main() -> int:
             print(f"error: there is no command {command!r} without the engine: {error}", file=sys.stderr)
             return 1
         return _core.main(arguments)
-    from ._engine import _native
-
-    return _native.main(arguments)
+    return native.main(arguments)
 
 
 if __name__ == "__main__":

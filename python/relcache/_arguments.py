@@ -22,6 +22,10 @@ def absolute(path: StrPath) -> Path:
     return Path(path).absolute()
 
 
+def optional_path(path: StrPath | None) -> Path | None:
+    return None if path is None else absolute(path)
+
+
 def whole(name: str, value: object, least: int = 0, most: int = 2**63 - 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
         upper = "" if most == 2**63 - 1 else f" to {most}"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from . import _native
-from ._arguments import Array, StrPath, absolute, optional_whole, whole
+from ._arguments import Array, StrPath, absolute, optional_path, optional_whole, whole
 from ._batches import Batches
 from ._dataset import Annotations
 from ._listener import Listener
@@ -32,8 +32,9 @@ class CachedImage(Annotations):
 class Cache:
     """A finished cache, mapped read-only. It yields the names of its images, and gives an image by its name.
 
-    `labels` is a dataset whose labels to use in place of the cache's. Where there is no val split, `hold_out` makes one
-    of that share of train; 0.1 holds out the same images as `relcache train` does.
+    `labels` is a dataset whose labels to use in place of the cache's, and `map` a file that renames, merges or drops
+    names. Where there is no val split, `hold_out` makes one of that share of train; 0.1 holds out the same images as
+    `relcache train` does.
     """
 
     path: Path
@@ -44,12 +45,14 @@ class Cache:
     feature_width: int
     """Values in a box's feature; 0 in a cache of boxes alone."""
 
-    def __init__(self, path: StrPath, *, labels: StrPath | None = None, hold_out: float = 0.0) -> None:
+    def __init__(
+        self, path: StrPath, *, labels: StrPath | None = None, map: StrPath | None = None, hold_out: float = 0.0
+    ) -> None:
         if not 0 <= hold_out < 1:
             raise ArgumentError(f"hold_out is {hold_out}, expected a share from 0 to less than 1")
         self.path, self._hold_out = absolute(path), hold_out
-        self._labels = None if labels is None else absolute(labels)
-        inner = _native.Cache(self.path, self._labels, hold_out, Listener())
+        self._labels, self._map = optional_path(labels), optional_path(map)
+        inner = _native.Cache(self.path, self._labels, self._map, hold_out, Listener())
         self._inner: _native.Cache | None = inner
         self.classes, self.predicates = inner.vocabulary()
         self.detector, self.feature_width = inner.detector()
@@ -150,7 +153,7 @@ class Cache:
         return CachedImage(*annotations, *detections, *features)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(Cache, self.path, labels=self._labels, hold_out=self._hold_out), ()
+        return partial(Cache, self.path, labels=self._labels, map=self._map, hold_out=self._hold_out), ()
 
     def __repr__(self) -> str:
         return f"Cache({str(self.path)!r}, detector={self.detector!r}, splits={self.splits})"

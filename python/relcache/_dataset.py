@@ -3,13 +3,13 @@
 import json
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from . import _native
-from ._arguments import Array, StrPath, absolute, names, optional_whole
+from ._arguments import Array, StrPath, absolute, names, optional_path, optional_whole
 from ._listener import Listener
 from .errors import Error
 
@@ -66,6 +66,7 @@ class Dataset:
         box_units: str | None = None,
         box_frame: str | None = None,
         classes: Sequence[str] = (),
+        map: StrPath | None = None,
         top_classes: int | None = None,
         top_predicates: int | None = None,
     ) -> None:
@@ -79,6 +80,7 @@ class Dataset:
             "box_units": box_units,
             "box_frame": box_frame,
             "classes": names("classes", classes),
+            "map": optional_path(map),
             "top_classes": optional_whole("top_classes", top_classes, 1),
             "top_predicates": optional_whole("top_predicates", top_predicates, 1),
         }
@@ -113,3 +115,29 @@ class Dataset:
 
     def __repr__(self) -> str:
         return f"Dataset({str(self.path)!r}, {len(self)} images)"
+
+
+@dataclass(frozen=True)
+class Detections:
+    """A file or a folder of your detector's boxes for `extract`, with what settles the meaning of its numbers.
+
+    The fields are the flags of `relcache extract --boxes`.
+    """
+
+    path: StrPath
+    _: KW_ONLY
+    names: StrPath | None = None
+    first_class_id: int | None = None
+    image_ids: str | None = None
+    columns: Sequence[str] = ()
+    box_format: str | None = None
+    box_units: str | None = None
+    box_frame: str | None = None
+
+    def _source(self) -> dict[str, Any]:
+        return vars(self) | {
+            "path": absolute(self.path),
+            "names": optional_path(self.names),
+            "first_class_id": optional_whole("first_class_id", self.first_class_id, 0, 1),
+            "columns": names("columns", self.columns),
+        }

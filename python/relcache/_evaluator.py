@@ -11,12 +11,6 @@ from ._dataset import Dataset
 from ._listener import warn
 from .errors import ArgumentError
 
-Task = Literal["predcls", "sgcls", "sgdet", "predicate"]
-Protocol = Literal["vg", "vrd", "openimages"]
-
-# What a model has to find. The rest is taken from the truth.
-_PREDICTED = {"predcls": (), "predicate": (), "sgcls": ("labels",), "sgdet": ("boxes", "labels")}
-
 
 class Evaluator:
     """Scores one task on one split, with the code of `relcache score`. It keeps counters, not predictions.
@@ -29,9 +23,9 @@ class Evaluator:
         self,
         truth: Cache | Dataset | StrPath,
         split: str = "test",
-        task: Task = "predcls",
+        task: Literal["predcls", "sgcls", "sgdet", "predicate"] = "predcls",
         *,
-        protocol: Protocol = "vg",
+        protocol: Literal["vg", "vrd", "openimages"] = "vg",
         k: int | None = None,
     ) -> None:
         if not isinstance(truth, Cache | Dataset):

@@ -11,11 +11,11 @@ from ._arguments import Array, StrPath, check_range
 
 @dataclass
 class Object:
-    """A detected object. Its box is x1, y1, x2, y2 in the photo's pixels."""
+    """A detected or given object. Its box is x1, y1, x2, y2 in the photo's pixels."""
 
     label: str
     box: tuple[float, float, float, float]
-    score: float
+    score: float | None
 
 
 @dataclass
@@ -26,6 +26,8 @@ class Relation:
     predicate: str
     object: int
     score: float
+    probability: float | None = None
+    """How likely it is to be labelled true, if the run is calibrated."""
 
 
 @dataclass
@@ -35,7 +37,7 @@ class SceneGraph:
     size: tuple[int, int]
     objects: list[Object]
     relations: list[Relation]
-    _pixels: Array = field(repr=False, compare=False)
+    _pixels: Array | None = field(repr=False, compare=False)
 
     def triplets(self) -> list[tuple[str, str, str]]:
         """The relations by name, such as ("person", "ride", "horse")."""
@@ -50,7 +52,8 @@ class SceneGraph:
         check_range("relations", ends, len(self.objects), "objects")
         objects = [(thing.label, thing.box, thing.score) for thing in self.objects]
         relations = [(r.subject, r.predicate, r.object, r.score) for r in self.relations]
-        return _native.draw(self._pixels, objects, relations, png)
+        pixels = np.full((*self.size[::-1], 3), 255, np.uint8) if self._pixels is None else self._pixels
+        return _native.draw(pixels, objects, relations, png)
 
     def _repr_png_(self) -> bytes:
         return self._draw(png=True)

@@ -5,11 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from . import _engine
-from ._arguments import StrPath, absolute, optional_whole, part_text, whole
+from ._arguments import StrPath, absolute, optional_path, optional_whole, part_text, whole
 from ._cache import Cache
-from ._dataset import Dataset
-from ._evaluator import Protocol, Task
+from ._dataset import Dataset, Detections
 from .errors import ArgumentError
 
 
@@ -18,6 +16,7 @@ def extract(
     cache: StrPath,
     *,
     detector: StrPath | None = None,
+    boxes: Detections | StrPath | None = None,
     size: int | None = None,
     detections: int | None = None,
     quantize: bool = False,
@@ -33,13 +32,13 @@ def extract(
 
     The keyword arguments are that command's flags. `memory` is bytes, or a size such as "512MiB".
     """
-    _engine.load()
-    from ._engine import _native
+    from . import _engine
 
     source = dataset._source if isinstance(dataset, Dataset) else {"path": absolute(dataset)}
     arguments = {
         "cache": absolute(cache),
         "detector": None if detector is None else str(detector),
+        "boxes": None if boxes is None else (boxes if isinstance(boxes, Detections) else Detections(boxes))._source(),
         "size": optional_whole("size", size, 1, 2**32 - 1),
         "detections": optional_whole("detections", detections),
         "quantize": quantize,
@@ -49,12 +48,14 @@ def extract(
         "shard_images": whole("shard_images", shard_images, 1),
         "compute": _engine.compute(device, memory),
     }
-    return dict(json.loads(_native.extract(source, arguments, _engine.listener(progress))))
+    return dict(json.loads(_engine.native.extract(source, arguments, _engine.listener(progress))))
 
 
-def _cache_and_labels(cache: Cache | StrPath, labels: StrPath | None) -> tuple[Path, Path | None]:
-    other = None if labels is None else absolute(labels)
-    return (cache.path, other or cache._labels) if isinstance(cache, Cache) else (absolute(cache), other)
+def _labelled(cache: Cache | StrPath | None, labels: StrPath | None, map: StrPath | None) -> dict[str, Path | None]:
+    """A `Cache` brings its own labels and map, unless others are named."""
+    if isinstance(cache, Cache):
+        cache, labels, map = cache.path, labels or cache._labels, map or cache._map
+    return {key: optional_path(path) for key, path in {"cache": cache, "labels": labels, "map": map}.items()}
 
 
 def _assignments(settings: Mapping[str, Any], table: str = "") -> list[str]:
@@ -82,6 +83,7 @@ def train(
     resume: bool = False,
     init: "Run | StrPath | None" = None,
     labels: StrPath | None = None,
+    map: StrPath | None = None,
     device: str = "auto",
     memory: int | str | None = None,
     progress: bool = True,
@@ -90,13 +92,11 @@ def train(
 
     The keyword arguments are the flags of `relcache train`. `settings` is its `--set`, as in {"head.width": 128}.
     """
-    _engine.load()
-    from ._engine import _native
+    from . import _engine
 
-    path, labels = _cache_and_labels(cache, labels)
     held_out = {"validation.share": cache._hold_out} if isinstance(cache, Cache) and cache._hold_out else {}
     arguments = {
-        "cache": path,
+        **_labelled(cache, labels, map),
         "run": absolute(run),
         "config": config,
         "set": _assignments(held_out) + _assignments(settings or {}),
@@ -104,10 +104,9 @@ def train(
         "seed": optional_whole("seed", seed, 0, 2**32 - 1),
         "resume": resume,
         "init": init.path if isinstance(init, Run) else init,
-        "labels": labels,
         "compute": _engine.compute(device, memory),
     }
-    report = json.loads(_native.train(arguments, _engine.listener(progress)))
+    report = json.loads(_engine.native.train(arguments, _engine.listener(progress)))
     trained = Run(run)
     trained.report = report
     return trained
@@ -126,45 +125,46 @@ class Run:
     """What `relcache train --json` prints, on a run that `train` has just returned."""
 
     def __init__(self, path: StrPath) -> None:
-        _engine.load()
-        from ._engine import _native
+        from . import _engine
 
         self.path, self.report = absolute(path), None
-        about = json.loads(_native.describe_run(self.path))
+        about = json.loads(_engine.native.describe_run(self.path))
         self.classes, self.predicates = about["classes"], about["predicates"]
         self.settings, self.history = about["settings"], about["history"]
 
     def evaluate(
         self,
         split: str = "test",
-        tasks: Task | Sequence[Task] = (),
+        tasks: str | Sequence[str] = (),
         *,
-        protocol: Protocol = "vg",
+        protocol: Literal["vg", "vrd", "openimages"] = "vg",
         k: int | None = None,
         logit_adjustment: float | None = None,
+        object_labels: Literal["detector", "learned"] | None = None,
+        min_probability: float | None = None,
         cache: Cache | StrPath | None = None,
         labels: StrPath | None = None,
+        map: StrPath | None = None,
         device: str = "auto",
         memory: int | str | None = None,
         progress: bool = True,
     ) -> dict[str, dict[str, Any]]:
         """Each task's figures, as `relcache eval --json` prints them. By default, every task that the cache serves."""
-        _engine.load()
-        from ._engine import _native
+        from . import _engine
 
-        path, labels = (None, labels) if cache is None else _cache_and_labels(cache, labels)
         arguments = {
             "run": self.path,
-            "cache": path,
-            "labels": labels,
+            **_labelled(cache, labels, map),
             "split": split,
             "tasks": [tasks] if isinstance(tasks, str) else list(tasks),
             "protocol": protocol,
             "k": optional_whole("k", k, 1),
             "logit_adjustment": logit_adjustment,
+            "object_labels": object_labels,
+            "min_probability": min_probability,
             "compute": _engine.compute(device, memory),
         }
-        return dict(json.loads(_native.evaluate(arguments, _engine.listener(progress))))
+        return dict(json.loads(_engine.native.evaluate(arguments, _engine.listener(progress))))
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r}, {len(self.history)} epochs)"

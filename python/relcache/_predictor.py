@@ -1,14 +1,25 @@
 """A trained run on new photos, which needs the engine."""
 
 import os
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from . import _engine
 from . import _native as _core
-from ._arguments import Array, ArrayLike, StrPath, absolute, numbers, whole
+from ._arguments import (
+    Array,
+    ArrayLike,
+    StrPath,
+    absolute,
+    check_range,
+    finite,
+    integers,
+    numbers,
+    optional_whole,
+    whole,
+)
 from ._graph import Object, Relation, SceneGraph
 from ._jobs import Run
 from ._listener import Listener
@@ -33,8 +44,31 @@ def _pixels(photo: StrPath | ArrayLike) -> Array:
     return array.copy(order="C")
 
 
+def _objects(boxes: ArrayLike, labels: ArrayLike, scores: ArrayLike, names: Any) -> list[tuple[str, list[float], Any]]:
+    corners = finite("boxes", boxes, ("boxes", 4)).tolist()
+    if labels is None:
+        raise ArgumentError("labels is None, expected a class for each of the boxes")
+    if names is None:
+        classes = [labels] if isinstance(labels, str) else list(labels)
+        if not all(isinstance(label, str) for label in classes):
+            raise ArgumentError(
+                "labels holds no names", "give the detector's `names` too, to say what indices stand for"
+            )
+    else:
+        whole_labels = numbers("labels", labels)
+        # Ultralytics keeps its indices as floats.
+        exact = np.isfinite(whole_labels).all() and (whole_labels % 1 == 0).all()
+        indices = integers("labels", whole_labels.astype(np.int64) if exact else whole_labels, ("boxes",))
+        check_range("labels", indices, len(names), "names")
+        classes = [names[index] for index in indices.tolist()]
+    if len(classes) != len(corners):
+        raise ArgumentError(f"labels has {len(classes)} entries, and there are {len(corners)} boxes")
+    confidences = [None] * len(corners) if scores is None else finite("scores", scores, (len(corners),)).tolist()
+    return list(zip(classes, corners, confidences, strict=True))
+
+
 class Predictor:
-    """A run that is loaded once, and asked about any number of photos. Its detector loads with the first.
+    """A run that is loaded once, and asked about any number of photos or frames. Its detector loads with the first.
 
     The keyword arguments are the flags of `relcache predict`.
     """
@@ -43,33 +77,64 @@ class Predictor:
         self,
         run: Run | StrPath,
         *,
-        top: int = 50,
-        per_pair: int = 1,
+        top: int | None = None,
+        per_pair: int | None = None,
+        min_probability: float | None = None,
+        task: Literal["predcls", "sgcls", "sgdet"] | None = None,
+        object_labels: Literal["detector", "learned"] | None = None,
         logit_adjustment: float | None = None,
         detector: StrPath | None = None,
         device: str = "auto",
         memory: int | str | None = None,
     ) -> None:
-        _engine.load()
-        from ._engine import _native
+        from . import _engine
 
         self._run = run.path if isinstance(run, Run) else absolute(run)
         self._options: dict[str, Any] = {
-            "top": whole("top", top, 1, 1_000_000),
-            "per_pair": whole("per_pair", per_pair, 1),
+            "top": optional_whole("top", top, 1, 1_000_000),
+            "per_pair": optional_whole("per_pair", per_pair, 1),
+            "min_probability": min_probability,
+            "task": task,
+            "object_labels": object_labels,
             "logit_adjustment": logit_adjustment,
             "detector": None if detector is None else str(detector),
             "device": device,
             "memory": memory,
         }
         arguments = {"run": self._run, "compute": _engine.compute(device, memory), **self._options}
-        self._inner = _native.Predictor(arguments, Listener())
+        self._inner = _engine.native.Predictor(arguments, Listener())
 
-    def predict(self, photo: StrPath | ArrayLike) -> SceneGraph:
-        """`photo` is a path, a PIL image, or [height, width, 3] RGB bytes. An EXIF orientation is applied."""
-        pixels = _pixels(photo)
-        height, width = pixels.shape[:2]
-        objects, relations = self._inner.predict(pixels.tobytes(), width, height, Listener())
+    def predict(
+        self,
+        photo: StrPath | ArrayLike | None = None,
+        *,
+        boxes: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+        scores: ArrayLike | None = None,
+        names: Sequence[str] | Mapping[int, str] | None = None,
+        size: tuple[int, int] | None = None,
+    ) -> SceneGraph:
+        """One photo's graph. With `boxes`, its objects are all of those, in the same order.
+
+        Args:
+            photo: A path, a PIL image, or [height, width, 3] RGB bytes. An EXIF orientation is applied.
+            boxes: [boxes, 4]: x1, y1, x2, y2 in pixels, from your own detector.
+            labels: Each box's class: its name, or its index into `names`.
+            scores: Each box's confidence, from 0 to 1.
+            size: The width and height, in place of a photo, for a run on boxes alone.
+        """
+        pixels = None if photo is None else _pixels(photo)
+        if pixels is not None and size is None:
+            height, width = pixels.shape[:2]
+        elif pixels is None and size is not None and len(size) == 2:
+            width, height = (whole("size", side, 1, 2**31 - 1) for side in size)
+        else:
+            raise ArgumentError("expected either a photo, or its size as (width, height)")
+        if boxes is None and not (labels is None and scores is None):
+            raise ArgumentError("boxes is None, and there are labels or scores for them")
+        given = None if boxes is None else _objects(boxes, labels, scores, names)
+        frame = None if pixels is None else pixels.tobytes()
+        objects, relations = self._inner.predict(frame, (width, height), given, Listener())
         things = [Object(label, (x1, y1, x2, y2), score) for label, (x1, y1, x2, y2), score in objects]
         return SceneGraph((width, height), things, [Relation(*relation) for relation in relations], pixels)
 

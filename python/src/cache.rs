@@ -77,14 +77,24 @@ impl Cache {
 #[pymethods]
 impl Cache {
     #[new]
-    fn new(path: PathBuf, labels: Option<PathBuf>, hold_out: f64, listener: &Bound<'_, PyAny>) -> PyResult<Self> {
+    fn new(
+        path: PathBuf,
+        labels: Option<PathBuf>,
+        map: Option<PathBuf>,
+        hold_out: f64,
+        listener: &Bound<'_, PyAny>,
+    ) -> PyResult<Self> {
+        let map = map.as_deref().map(crate::dataset::read_map).transpose()?;
+        let names = map.clone();
         let data = wait_for(listener, move |progress| {
-            let data = open_data(&path, labels.as_deref(), progress)?;
+            let data = open_data(&path, labels.as_deref(), names.as_ref(), progress)?;
             data.dropped.lines().for_each(|line| progress.warn(&line));
             Ok(Arc::new(data))
         })?;
         let numbers = data.labels().names().iter().cloned().zip(0..).collect();
-        Ok(Self { classes: ClassNumbers::new(&data.labels().vocabulary().classes), data, hold_out, numbers })
+        let mut classes = ClassNumbers::new(&data.labels().vocabulary().classes);
+        map.iter().for_each(|map| classes.add_old_names(map));
+        Ok(Self { classes, data, hold_out, numbers })
     }
 
     fn vocabulary(&self) -> (Vec<String>, Vec<String>) {

@@ -12,6 +12,7 @@ use crate::cache::{Part, Source};
 use crate::dataset::{self, Dataset, ReadOptions};
 use crate::error::{Error, ErrorKind, Result};
 use crate::progress::Progress;
+use crate::scene::NameMap;
 use crate::text::printable;
 
 /// An exception of `relcache.errors`, which both extension modules share.
@@ -82,6 +83,8 @@ pub(super) struct DatasetArguments {
     #[pyo3(default)]
     classes: Vec<String>,
     #[pyo3(default)]
+    map: Option<PathBuf>,
+    #[pyo3(default)]
     top_classes: Option<NonZeroUsize>,
     #[pyo3(default)]
     top_predicates: Option<NonZeroUsize>,
@@ -92,8 +95,13 @@ impl DatasetArguments {
         Source::new(&self.path, &self.images)
     }
 
+    pub fn map(&self) -> Result<Option<NameMap>> {
+        self.map.as_deref().map(dataset::read_map).transpose()
+    }
+
     /// Checks the options now, and reads later.
     pub fn reader(self) -> PyResult<impl FnOnce(&dyn Progress) -> Result<Dataset> + Send + 'static> {
+        let map = self.map()?;
         let options = ReadOptions {
             format: optional_choice("format", self.format.as_deref())?,
             images: self.images,
@@ -102,6 +110,7 @@ impl DatasetArguments {
             box_units: optional_choice("box_units", self.box_units.as_deref())?,
             box_frame: optional_choice("box_frame", self.box_frame.as_deref())?,
             boxes_suffice: false,
+            map,
             classes: self.classes,
             top_classes: self.top_classes.map(NonZeroUsize::get),
             top_predicates: self.top_predicates.map(NonZeroUsize::get),

@@ -28,7 +28,7 @@ pub(super) fn decode(py: Python<'_>, path: PathBuf, upright: bool) -> PyResult<A
 pub(super) fn draw(
     py: Python<'_>,
     pixels: PyReadonlyArray3<'_, u8>,
-    objects: Vec<(String, [f32; 4], f64)>,
+    objects: Vec<(String, [f32; 4], Option<f64>)>,
     relations: Vec<(u32, String, u32, f64)>,
     png: bool,
 ) -> PyResult<Vec<u8>> {
@@ -39,7 +39,7 @@ pub(super) fn draw(
         names.iter().position(|known| Some(known) == names.last()).unwrap_or(0) as u32
     };
     for (class, bbox, score) in objects {
-        scene.objects.push(Object { label: number(&mut names.classes, class), bbox: bbox.into(), score: Some(score) });
+        scene.objects.push(Object { label: number(&mut names.classes, class), bbox: bbox.into(), score });
     }
     for (subject, name, object, score) in relations {
         let predicate = number(&mut names.predicates, name);

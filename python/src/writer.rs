@@ -12,7 +12,7 @@ use super::dataset::Dataset;
 use super::waiting::wait_for;
 use crate::error::{Error, Result};
 use crate::import::{Appender, Array, Arrays, Destination};
-use crate::progress::Progress;
+use crate::progress::{Progress, Reworded};
 use crate::threads::in_parallel;
 
 /// The arrays that `add` takes, in order.
@@ -90,9 +90,12 @@ impl Writer {
             given.insert(key, array.without_batch(key));
         }
         let warnings = Warnings::default();
+        let advice =
+            Reworded { progress: &warnings, reword: |text| text.replace("--feature-box-format", "`box_format`") };
         let added = self.with(py, |appender| {
             let appender = open(appender).map_err(|error| (error, false))?;
-            in_parallel(|| appender.add(name, given, &warnings)).map_err(|error| (error, appender.has_failed()))
+            in_parallel(|| appender.add(name, given, &advice))
+                .map_err(|error| (advice.error(error), appender.has_failed()))
         });
         added.map_err(|(error, has_failed)| if has_failed { error.into() } else { refused(error) })?;
         Ok(warnings.0.into_inner().unwrap_or_else(PoisonError::into_inner))

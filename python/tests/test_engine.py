@@ -141,3 +141,44 @@ assert state() == before, (state(), before)
 torch.empty(2**29, dtype=torch.uint8)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_your_own_boxes_go_through_extract_and_a_predictor(dataset, tmp_path):
+    (tmp_path / "labels").mkdir()
+    source = relcache.Dataset(dataset)
+    for image in source:
+        sizes, centres = image.boxes[:, 2:] - image.boxes[:, :2], (image.boxes[:, 2:] + image.boxes[:, :2]) / 2
+        rows = np.column_stack([image.labels, centres / image.size, sizes / image.size, np.ones(len(sizes))])
+        np.savetxt(tmp_path / "labels" / image.name.replace("png", "txt"), rows)
+    (tmp_path / "classes.txt").write_text("\n".join(source.classes))
+    (tmp_path / "map.toml").write_text("[predicates]\n'left of' = 'before'")
+    with pytest.raises(relcache.Error, match="6 columns"):
+        relcache.extract(dataset, tmp_path / "cache", detector="none", boxes=tmp_path / "labels", progress=False)
+    found = relcache.Detections(tmp_path / "labels", columns=["box", "score"])
+    relcache.extract(dataset, tmp_path / "cache", detector="none", boxes=found, progress=False)
+    cache = relcache.Cache(tmp_path / "cache", map=tmp_path / "map.toml", hold_out=0.3)
+    assert np.array_equal(next(iter(cache.batches("test", 1))).detected.boxes, source["03.png"].boxes)
+    run = relcache.train(cache, tmp_path / "run", epochs=30, progress=False)
+    about = run.evaluate(tasks="sgdet", min_probability=0.5, cache=cache, progress=False)["sgdet"]["about"]
+    assert about["AP50"] == 1 and about["threshold"]["F1"] > 0.9
+
+    image, predictor = source["07.png"], relcache.Predictor(run, min_probability=0.5)
+    names = [source.classes[label] for label in image.labels]
+    graph = predictor.predict(boxes=image.boxes, labels=names, scores=[1, 1, 1], size=image.size)
+    assert {(r.subject, r.predicate, r.object) for r in graph.relations} == {(0, "before", 1), (2, "right of", 0)}
+    assert all(relation.probability >= 0.5 for relation in graph.relations)
+    assert Image.open(io.BytesIO(graph._repr_png_())).width >= 100
+    as_tensors = {"boxes": torch.tensor(image.boxes), "labels": torch.tensor(image.labels).float()}
+    assert (
+        predictor.predict(image.path, **as_tensors, scores=torch.ones(3), names=dict(enumerate(source.classes)))
+        == graph
+    )
+    for wrong, words in [
+        ({"labels": image.labels}, "labels"),
+        ({"labels": names[:2]}, "labels"),
+        ({"scores": [80, 80, 80]}, "score"),
+        ({"boxes": image.boxes / 100}, "fractions"),
+        ({"size": None}, "size"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            predictor.predict(**{"boxes": image.boxes, "labels": names, "size": image.size} | wrong)

@@ -3,6 +3,9 @@
 #[cfg(feature = "libtorch")]
 mod predict;
 
+#[cfg(feature = "libtorch")]
+pub use predict::Frame;
+
 use std::collections::HashMap;
 use std::path::Path;
 
@@ -40,6 +43,8 @@ pub struct Relation {
     pub object: usize,
     /// The whole triplet's score; `None` for an annotated one.
     pub score: Option<f64>,
+    /// How likely it is to be labelled true, if it is predicted by a run that is calibrated.
+    pub probability: Option<f64>,
 }
 
 /// An image's objects and their relations, annotated or predicted.
@@ -72,6 +77,13 @@ pub struct CachedImage {
     pub grid: Vec<Vec<f32>>,
 }
 
+impl Object {
+    /// `corners` is x1, y1, x2, y2 in pixels, and `score` is the detector's confidence, from 0 to 1.
+    pub fn new(label: impl Into<String>, corners: [f32; 4], score: Option<f64>) -> Self {
+        Self { label: label.into(), bbox: corners.into(), score }
+    }
+}
+
 impl SceneGraph {
     fn new(scene: &Scene, names: &Vocabulary) -> Self {
         let objects = scene.objects.iter().map(|object| Object {
@@ -84,6 +96,7 @@ impl SceneGraph {
             predicate: names.predicates[relation.predicate as usize].clone(),
             object: relation.object as usize,
             score: relation.score,
+            probability: None,
         });
         Self { size: scene.size.unwrap_or_default(), objects: objects.collect(), relations: relations.collect() }
     }

@@ -2,18 +2,110 @@
 
 use std::path::{Path, PathBuf};
 
-use super::SceneGraph;
+use image::RgbImage;
+use indexmap::IndexSet;
+
+use super::{Object, SceneGraph};
+use crate::dataset::MAX_OBJECTS;
 use crate::device::Device;
-use crate::error::Result;
+use crate::error::{Error, Result, bail};
+use crate::extract::Photo;
+use crate::photo;
 use crate::predict::{self, Photos, PredictOptions, Prediction, Predictor};
 use crate::progress::Progress;
 use crate::run::Run;
-use crate::scene::{Exif, Task};
+use crate::scene::{self, BoxFormat, Exif, Scene, Vocabulary};
+use crate::text::grouped;
+
+/// One photo for [`Predictor::predict`], with or without boxes.
+#[derive(Clone, Debug)]
+pub struct Frame {
+    picture: Picture,
+    objects: Option<Vec<Object>>,
+}
+
+#[derive(Clone, Debug)]
+enum Picture {
+    File(PathBuf),
+    Pixels(RgbImage),
+    Size([u32; 2]),
+}
+
+impl Frame {
+    /// A photo's file. It is turned upright by its EXIF orientation.
+    pub fn photo(path: impl Into<PathBuf>) -> Self {
+        Self { picture: Picture::File(path.into()), objects: None }
+    }
+
+    /// `pixels` is red, green and blue bytes, a row after another from the top.
+    pub fn rgb(width: u32, height: u32, pixels: Vec<u8>) -> Result<Self> {
+        let bytes = pixels.len();
+        match RgbImage::from_raw(width, height, pixels) {
+            Some(picture) if bytes == picture.pixels().len() * 3 => {
+                Ok(Self { picture: Picture::Pixels(picture), objects: None })
+            }
+            _ => bail!("a frame of {width}×{height} has {} bytes, expected 3 a pixel", grouped(bytes)),
+        }
+    }
+
+    /// A size is all that a run on boxes alone needs of a photo.
+    pub fn of_size(width: u32, height: u32) -> Self {
+        Self { picture: Picture::Size([width, height]), objects: None }
+    }
+
+    /// These boxes are related, in place of any that the run's detector would find.
+    pub fn with_objects(self, objects: Vec<Object>) -> Self {
+        Self { objects: Some(objects), ..self }
+    }
+
+    fn scene(&self, size: [u32; 2]) -> Result<(Scene, Vocabulary)> {
+        let (given, mut classes) = (self.objects.as_deref().unwrap_or_default(), IndexSet::new());
+        if size.contains(&0) || given.len() > MAX_OBJECTS {
+            bail!("a frame needs some pixels, and at most {} objects", grouped(MAX_OBJECTS));
+        }
+        let object = |(place, Object { label, bbox, score }): (usize, &Object)| {
+            let corners = <[f32; 4]>::from(*bbox);
+            if bbox.is_backwards() || !corners.iter().all(|edge| edge.is_finite()) {
+                bail!("object {place} has the box {corners:?}, expected x1, y1, x2, y2 in pixels");
+            }
+            let label = classes.insert_full(label.trim().to_owned()).0 as u32;
+            Ok(scene::Object { label, bbox: bbox.clipped(size), score: *score })
+        };
+        let objects = given.iter().enumerate().map(object).collect::<Result<_>>()?;
+        let scene = Scene { image: "the frame".into(), size: Some(size), objects, ..Scene::default() };
+        if BoxFormat::Xyxy.are_fractions(&scene.boxes()) && size.iter().any(|&side| side > 2) {
+            bail!("the boxes seem to be fractions of the frame"; "multiply them by its width and height");
+        }
+        Ok((scene, Vocabulary { classes: Vec::from_iter(classes), ..Vocabulary::default() }))
+    }
+}
+
+impl Prediction {
+    fn graph(&self) -> SceneGraph {
+        let mut graph = SceneGraph::new(&self.scene, &self.vocabulary);
+        graph.relations.iter_mut().zip(&self.probabilities).for_each(|(relation, &p)| relation.probability = Some(p));
+        graph
+    }
+}
 
 impl Predictor {
     /// Opens the device, and loads the run's best weights onto it.
     pub fn new(run: &Run, options: &PredictOptions, progress: &dyn Progress) -> Result<Self> {
-        Self::for_task(run, Task::Sgdet, options, &Device::open(options.compute, progress)?)
+        Self::on_device(run, options, &Device::open(options.compute, progress)?)
+    }
+
+    /// One frame's graph. If the frame has objects, the graph has all of them, in the same order and clipped to it.
+    pub fn predict(&mut self, frame: &Frame, progress: &dyn Progress) -> Result<SceneGraph> {
+        let (photo, size) = match &frame.picture {
+            Picture::File(path) => (Some(Photo::File(path, Exif::Apply)), photo::geometry(path)?.size(Exif::Apply)),
+            Picture::Pixels(picture) => (Some(Photo::Pixels(picture)), picture.dimensions().into()),
+            Picture::Size(size) => (None, *size),
+        };
+        if photo.is_none() && self.run().spec.layout.width > 0 {
+            return Err(Error::new("this run takes features from a photo, and the frame has only a size"));
+        }
+        let (scene, names) = frame.scene(size)?;
+        Ok(self.on_frame(photo, &scene, frame.objects.as_ref().and(Some(&names)), progress)?.graph())
     }
 
     /// Detects objects in photos, or in folders of them, and ranks their relations. `each` is given every photo's
@@ -24,11 +116,10 @@ impl Predictor {
         progress: &dyn Progress,
         mut each: impl FnMut(&Path, Result<SceneGraph>),
     ) -> Result<()> {
-        let spec = self.run().spec.clone();
-        let photos = Photos { photos: predict::list(photos)?, vocabulary: &spec.vocabulary, exif: Exif::Apply };
+        let photos = Photos { photos: predict::list(photos)?, boxes: None, exif: Exif::Apply };
         let mut paths = photos.photos.iter().filter_map(|(path, _)| path.as_deref());
         let mut sink = |_: &str, prediction: Result<Prediction>| {
-            let graph = prediction.map(|prediction| SceneGraph::new(&prediction.scene, &spec.vocabulary));
+            let graph = prediction.map(|prediction| prediction.graph());
             each(paths.next().expect("one result a photo, in order"), graph);
             Ok(())
         };

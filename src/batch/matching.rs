@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::cache::Image;
-use crate::scene::{BBox, Object};
+use crate::scene::{BBox, NameMap, Object};
 
 /// Two boxes are the same thing from this IoU on.
 pub(crate) const MATCH: f64 = 0.5;
@@ -23,12 +23,25 @@ impl ClassNumbers {
         Self { classes: classes.to_vec(), numbers }
     }
 
+    /// Also finds a class by the names that `map` turns into it.
+    pub fn add_old_names(&mut self, map: &NameMap) {
+        for (old, new) in &map.classes {
+            if let Some(number) = new.as_ref().and_then(|new| self.of_name(new)) {
+                self.numbers.entry(old.to_lowercase()).or_insert(number);
+            }
+        }
+    }
+
+    pub fn of_name(&self, name: &str) -> Option<u32> {
+        self.numbers.get(name).or_else(|| self.numbers.get(&name.to_lowercase())).copied()
+    }
+
     /// The detector's label of each detection, where the model has a class of that name.
     pub fn of_detections(&self, image: &Image) -> Vec<Option<u32>> {
         let number = |&label: &i32| match image.label_names.get(label as usize)? {
             // Unless the labels have changed since extraction, the two are numbered alike.
             name if self.classes.get(label as usize) == Some(name) => Some(label as u32),
-            name => self.numbers.get(name).or_else(|| self.numbers.get(&name.to_lowercase())).copied(),
+            name => self.of_name(name),
         };
         image.detection_labels.iter().map(number).collect()
     }

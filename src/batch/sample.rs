@@ -98,6 +98,17 @@ impl<'a> Sample<'a> {
         }
     }
 
+    /// Those of the image's detections that the detector gave one of the model's classes, with those labels.
+    pub fn of_labelled_detections(image: Image<'a>, classes: &ClassNumbers) -> Self {
+        let known = (0..).zip(classes.of_detections(&image)).filter_map(|(row, label)| Some((row, label?)));
+        let (rows, labels): (Vec<u32>, _) = known.unzip();
+        let boxes = rows.iter().map(|&row| image.detection_boxes[row as usize]).collect();
+        Self {
+            detected: Graph { boxes, rows, labels, ..Default::default() },
+            ..Self::of_boxes(image, Vec::new(), Vec::new(), Vec::new())
+        }
+    }
+
     pub fn graph(&self, set: Set) -> &Graph {
         match set {
             Set::Annotated => &self.annotated,

@@ -140,7 +140,7 @@ impl Sampler {
 
     /// The most related pairs of detections. Without features of the annotated boxes, they are all there is to learn from.
     pub fn most_positives(&self) -> usize {
-        if self.layout.annotated { self.positives } else { self.positives.max(512) }
+        if self.layout.annotated || self.layout.width == 0 { self.positives } else { self.positives.max(512) }
     }
 
     fn draw_pairs(&self, nodes: &[Node], scene: &Scene, random: &mut Random) -> Vec<Pair> {

@@ -17,7 +17,7 @@ const WIDTH: usize = 12;
 pub(crate) fn random_data(dir: &Path, storage: Storage) -> LabelledCache {
     let names = |prefix: &str, count| (0..count).map(|i| format!("{prefix}{i}")).collect();
     let vocabulary = Vocabulary { classes: names("class", 3), predicates: names("predicate", 4), ..Default::default() };
-    let layout = Layout { width: WIDTH, annotated: true, grid_side: 2, grid_width: WIDTH };
+    let layout = Layout { width: WIDTH, annotated: true, grid_side: 2, grid_width: WIDTH, ..Layout::default() };
     let header = Header::new(Origin::none(), layout, storage, Exif::Apply);
     let writer = Writer::open(dir, &header, Part::WHOLE, String::new(), &()).unwrap();
     let mut shards = writer.shards(&vocabulary.classes, 8).unwrap();
@@ -45,8 +45,14 @@ pub(crate) fn random_data(dir: &Path, storage: Storage) -> LabelledCache {
         let [detection_features, annotated_features, grid] =
             [14, 7, 4].map(|rows| (0..rows * WIDTH).map(|_| random.unit()).collect());
         let features = ImageFeatures { detections, detection_features, annotated_features, grid };
-        let scene =
-            Scene { image: format!("{image}.jpg"), split: TRAIN.into(), size: Some([100, 100]), objects, relations };
+        let scene = Scene {
+            image: format!("{image}.jpg"),
+            split: TRAIN.into(),
+            size: Some([100, 100]),
+            objects,
+            relations,
+            ..Scene::default()
+        };
         shards
             .push(Entry {
                 name: scene.image.clone(),
@@ -69,7 +75,8 @@ pub(crate) fn random_data(dir: &Path, storage: Storage) -> LabelledCache {
     LabelledCache::new(writer.finish(outcome).unwrap()).unwrap()
 }
 
-const LAYOUT: Layout = Layout { width: 1, annotated: true, grid_side: 0, grid_width: 0 };
+const LAYOUT: Layout =
+    Layout { width: 1, annotated: true, grid_side: 0, grid_width: 0, boxes: crate::cache::Boxes::Proposed };
 const BY_OVERLAP: Sampling =
     Sampling { pairs: true, matching: Matching::ByOverlap, weighting: Weighting::Mean, detections_must_overlap: true };
 const RIDES: u32 = 0;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::committed::{Committed, Staged};
 use super::records::{Extraction, content_path, next_sequence};
 use super::{
-    CLASSES, Cache, EXTRACTIONS, HEADER, LABELS, Part, RETIRED, SHARDS, ShardBuilder, is_ours, list_all, stem,
+    Boxes, CLASSES, Cache, EXTRACTIONS, HEADER, LABELS, Part, RETIRED, SHARDS, ShardBuilder, is_ours, list_all, stem,
 };
 use crate::error::{Context, Result, bail};
 use crate::progress::Progress;
@@ -64,9 +64,10 @@ pub(crate) fn compact(dir: &Path, progress: &dyn Progress) -> Result<u64> {
 fn holds_new_work(cache: &Cache, pending: &Committed) -> bool {
     let is_repeat = |(row, name): (usize, &String)| {
         cache.served(name).any(|place| {
-            let (shard, boxes) = (cache.shard(place), pending.shard.image(row).annotated_boxes);
+            let (shard, served, image) = (cache.shard(place), cache.peek(place), pending.shard.image(row));
             (&shard.photos[place.row as usize], &shard.prompts) == (&pending.photos[row], &pending.prompts)
-                && cache.peek(place).annotated_boxes == boxes
+                && served.annotated_boxes == image.annotated_boxes
+                && (cache.header().layout().boxes != Boxes::Given || served.detections().eq(image.detections()))
         })
     };
     !pending.shard.images().iter().enumerate().all(is_repeat)

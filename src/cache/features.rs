@@ -11,6 +11,21 @@ use crate::store::checksum;
 /// The architecture of features that another program made.
 pub(crate) const IMPORTED: &str = "imported";
 
+/// The setting that says whose the detections are, where they are not the network's.
+const BOXES: &str = "boxes";
+
+/// Whose detections a cache holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Boxes {
+    /// Those of the network that made the features.
+    #[default]
+    Proposed,
+    /// The user's, from `--boxes`.
+    Given,
+    /// None: it has the annotated boxes alone.
+    Annotated,
+}
+
 /// Everything that decides what a detector's features are. Device, precision and prompts do not.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Origin {
@@ -18,7 +33,7 @@ pub(crate) struct Origin {
     pub name: String,
     /// The hub commit, if it came from the hub. Not part of the fingerprint either.
     pub revision: Option<String>,
-    /// `owlvit`, `detr`, `imported` or `none`.
+    /// The checkpoint's `model_type`, or `imported` or `none`.
     pub architecture: String,
     /// A checksum of the weights, the input size, preprocessing, pooling: each under a name that a user would know.
     pub settings: BTreeMap<String, Value>,
@@ -30,6 +45,30 @@ impl Origin {
         Self { name: "none".into(), revision: None, architecture: "none".into(), settings: BTreeMap::new() }
     }
 
+    /// The same with the user's own detections, of which an image keeps so many at most.
+    pub fn with_given_boxes(mut self, most: Option<usize>) -> Self {
+        self.settings.insert(BOXES.into(), json!("given"));
+        self.settings.extend(most.map(|most| ("detections".into(), json!(most))));
+        self
+    }
+
+    pub fn without_detections(mut self) -> Self {
+        self.settings.insert(BOXES.into(), json!("annotated"));
+        self
+    }
+
+    pub fn boxes(&self) -> Boxes {
+        match self.settings.get(BOXES).and_then(Value::as_str) {
+            Some("given") => Boxes::Given,
+            None if self.architecture != "none" => Boxes::Proposed,
+            _ => Boxes::Annotated,
+        }
+    }
+
+    pub fn most_detections(&self) -> Option<usize> {
+        self.settings.get("detections")?.as_u64().map(|most| most as usize)
+    }
+
     pub fn fingerprint(&self) -> String {
         checksum(json!([self.architecture, self.settings]).to_string().as_bytes())
     }
@@ -38,6 +77,11 @@ impl Origin {
     pub fn differences(&self, other: &Self) -> Vec<String> {
         if self.architecture != other.architecture {
             return vec![format!("the detector is {} instead of {}", other.name, self.name)];
+        }
+        match [self.boxes(), other.boxes()].map(|boxes| boxes == Boxes::Given) {
+            [true, false] => return vec!["the detections are not given with --boxes, where they were".into()],
+            [false, true] => return vec!["the detections are given with --boxes, where they were not".into()],
+            _ => {}
         }
         let show = |origin: &Self, key: &str| match origin.settings.get(key) {
             Some(value) if key == "weights" => format!("{value} ({})", origin.name),
@@ -51,7 +95,7 @@ impl Origin {
 }
 
 /// The sizes of what a detector gives.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Layout {
     /// Values in a box's feature; 0 for boxes alone.
     pub width: usize,
@@ -61,6 +105,7 @@ pub(crate) struct Layout {
     pub grid_side: usize,
     /// Values in a grid cell.
     pub grid_width: usize,
+    pub boxes: Boxes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

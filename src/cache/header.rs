@@ -67,6 +67,7 @@ impl Header {
             annotated: width(ANNOTATED_FEATURES) > 0,
             grid_side: self.grid_side,
             grid_width: width(GRID),
+            boxes: self.detector.boxes(),
         }
     }
 

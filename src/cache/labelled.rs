@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::reader::Place;
-use super::{Cache, Image, Labels, Layout};
+use super::{Boxes, Cache, Image, Labels, Layout};
 use crate::error::{Result, bail};
 use crate::progress::Progress;
 use crate::scene::{BBox, Dropped, Scene, Vocabulary, name_hash};
@@ -113,8 +113,9 @@ impl LabelledCache {
     pub fn shuffled(mut self, shuffle: bool) -> Self {
         let has_rows = |&place: &Place| {
             let image = self.cache.peek(place);
-            image.detection_features.len() > 0
-                && (image.annotated_features.len() > 0 || !self.cache.header().layout().annotated)
+            let layout = self.cache.header().layout();
+            (image.detection_features.len() > 0 || layout.boxes == Boxes::Annotated)
+                && (image.annotated_features.len() > 0 || !layout.annotated)
         };
         if shuffle {
             self.lenders = self.places.iter().flatten().copied().filter(has_rows).collect();
@@ -122,12 +123,27 @@ impl LabelledCache {
         self
     }
 
-    /// A hash of the photos and prompts behind these images' features.
+    /// A hash of the photos, the prompts and any given detections behind these images' features.
     pub fn contents_hash(&self, images: impl Iterator<Item = usize>) -> String {
-        let source =
-            |place: Place| [&self.cache.shard(place).photos[place.row as usize], &self.cache.shard(place).prompts];
-        let sources = images.filter_map(|image| self.places[image]).flat_map(source);
-        checksum(sources.map(String::as_str).collect::<String>().as_bytes())
+        let source = |place: Place| {
+            let shard = self.cache.shard(place);
+            [shard.photos[place.row as usize].as_bytes(), shard.prompts.as_bytes(), &self.given(place)].concat()
+        };
+        checksum(&Vec::from_iter(images.filter_map(|image| self.places[image]).flat_map(source)))
+    }
+
+    /// A hash of an image's detections where the user gave them, since they then do not follow from its photo.
+    fn given(&self, place: Place) -> Vec<u8> {
+        if self.cache.header().layout().boxes != Boxes::Given {
+            return Vec::new();
+        }
+        let mut hash = Xxh3::new();
+        for (bbox, score, label) in self.cache.peek(place).detections() {
+            [bytemuck::bytes_of(&bbox), &score.to_le_bytes(), label.as_bytes()]
+                .iter()
+                .for_each(|part| hash.update(part));
+        }
+        hash.digest().to_le_bytes().into()
     }
 
     /// See [`content_key`].
@@ -146,6 +162,7 @@ impl LabelledCache {
         [&shard.photos[place.row as usize], &shard.prompts].iter().for_each(|text| hash.update(text.as_bytes()));
         hash.update(bytemuck::cast_slice(&stored.size));
         hash.update(bytemuck::cast_slice(stored.detection_boxes));
+        hash.update(&self.given(place));
         hash.digest()
     }
 

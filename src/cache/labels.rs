@@ -165,6 +165,7 @@ impl Labels {
             relations: relations
                 .map(|[subject, predicate, object]| Relation { subject, predicate, object, score: None })
                 .collect(),
+            ..Scene::default()
         }
     }
 

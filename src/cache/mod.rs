@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use class_layer::{ClassLayer, ClassLayerKind, Matrix};
 pub(crate) use compact::compact;
-pub(crate) use features::{Detection, IMPORTED, ImageFeatures, Layout, Origin};
+pub(crate) use features::{Boxes, Detection, IMPORTED, ImageFeatures, Layout, Origin};
 pub(crate) use header::{ColumnType, Header};
 pub(crate) use labelled::{Example, LabelledCache, content_key};
 pub(crate) use labels::{Labels, SplitDigest};

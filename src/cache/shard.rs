@@ -38,6 +38,26 @@ pub(crate) struct Image<'a> {
 }
 
 impl Image<'_> {
+    /// Each detection's box, score and label.
+    pub fn detections(&self) -> impl Iterator<Item = (BBox, f32, &str)> {
+        let names =
+            self.detection_labels.iter().map(|&label| self.label_names.get(label as usize).map_or("", |name| name));
+        self.detection_boxes
+            .iter()
+            .zip(self.detection_scores)
+            .zip(names)
+            .map(|((&bbox, &score), name)| (bbox, score, name))
+    }
+
+    /// The stored features of a box, be it a detection or an annotated one.
+    pub fn features_of(&self, wanted: BBox) -> Option<(Rows<'_>, usize)> {
+        let sets = [(self.detection_boxes, self.detection_features), (self.annotated_boxes, self.annotated_features)];
+        sets.into_iter().find_map(|(boxes, rows)| {
+            let row = boxes.iter().position(|bbox| bbox.distance(&wanted) <= SAME_BOX)?;
+            (row < rows.len()).then_some((rows, row))
+        })
+    }
+
     /// Each box's row among the annotated ones, or the first box that has none.
     pub fn find_rows(&self, boxes: impl IntoIterator<Item = BBox>) -> Result<Vec<u32>, BBox> {
         let find = |(i, wanted): (usize, BBox)| {

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use crate::dataset::{Format, ReadOptions};
+use crate::dataset::{Format, ReadOptions, read_map};
 use crate::error::{Result, bail};
 use crate::scene::{BoxFormat, BoxFrame, BoxUnits, Exif};
 
@@ -31,6 +31,9 @@ pub(super) struct DatasetArgs {
     /// The classes to look for in a plain folder of photos, separated by commas
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     classes: Vec<String>,
+    /// A TOML file that renames, merges or drops classes and predicates
+    #[arg(long, value_name = "FILE")]
+    map: Option<PathBuf>,
     /// Keep only the N most frequent classes
     #[arg(long, value_name = "N")]
     top_classes: Option<NonZeroUsize>,
@@ -50,6 +53,7 @@ impl DatasetArgs {
             ("--box-units", self.box_units.is_some()),
             ("--box-frame", self.box_frame.is_some()),
             ("--classes", !self.classes.is_empty()),
+            ("--map", self.map.is_some()),
             ("--top-classes", self.top_classes.is_some()),
             ("--top-predicates", self.top_predicates.is_some()),
         ];
@@ -59,8 +63,8 @@ impl DatasetArgs {
         }
     }
 
-    pub fn options(&self) -> ReadOptions {
-        ReadOptions {
+    pub fn options(&self) -> Result<ReadOptions> {
+        Ok(ReadOptions {
             format: self.format,
             images: self.images.clone(),
             exif: self.exif,
@@ -68,9 +72,10 @@ impl DatasetArgs {
             box_units: self.box_units,
             box_frame: self.box_frame,
             boxes_suffice: false,
+            map: self.map.as_deref().map(read_map).transpose()?,
             classes: self.classes.clone(),
             top_classes: self.top_classes.map(NonZeroUsize::get),
             top_predicates: self.top_predicates.map(NonZeroUsize::get),
-        }
+        })
     }
 }

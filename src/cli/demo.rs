@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::predict::{Photos, PredictOptions, Predictor};
 use crate::progress::Progress;
 use crate::run::{EvalOptions, Run};
-use crate::scene::{TEST, Task};
+use crate::scene::TEST;
 use crate::train::TrainOptions;
 use crate::{dataset, demo, detector};
 
@@ -52,6 +52,7 @@ impl Args {
         let options = crate::extract::Options {
             detector: self.detector,
             detector_options: Default::default(),
+            boxes: None,
             storage: Storage::F16,
             part: Part::WHOLE,
             redetect: false,
@@ -90,14 +91,13 @@ fn draw(run: &Run, photo_dir: &Path, dir: &Path, compute: Compute, terminal: &Te
     let images: Vec<usize> = data.labels().images_of(TEST).into_iter().take(PICTURES).collect();
     let photos =
         images.iter().map(|&image| data.labels().scene(image)).map(|scene| (Some(photo_dir.join(&scene.image)), scene));
-    let vocabulary = &run.spec.vocabulary;
-    let photos = Photos { photos: photos.collect(), vocabulary, exif: Default::default() };
-    let mut pictures = Pictures::new(dir, &photos, vocabulary, None)?;
+    let photos = Photos { photos: photos.collect(), boxes: None, exif: Default::default() };
+    let mut pictures = Pictures::new(dir, &photos, None)?;
     let (options, device) = (PredictOptions::default(), Device::open(compute, &())?);
-    Predictor::for_task(run, Task::Sgdet, &options, &device)?.on_cache(
+    Predictor::on_device(run, &options, &device)?.on_cache(
         &data,
         &images,
-        &mut |_, prediction| pictures.draw(&prediction?.scene),
+        &mut |_, prediction| pictures.draw(&prediction?),
         terminal,
     )
 }

@@ -11,6 +11,7 @@ use super::runs::RunsArgs;
 use super::terminal::Terminal;
 use crate::error::Result;
 use crate::run::{EvalOptions, Run};
+use crate::scene::ObjectLabels;
 
 /// Score a run on a split of its cache, beside the frequency prior
 #[derive(clap::Args)]
@@ -24,6 +25,12 @@ pub(super) struct Args {
     /// Favour rare predicates: divide each one's probability by its count to this power [default: the run's]
     #[arg(long, value_name = "POWER")]
     logit_adjustment: Option<f64>,
+    /// Who labels the detections in sgdet [default: the run's choice]
+    #[arg(long, value_name = "WHO", ignore_case = true)]
+    object_labels: Option<ObjectLabels>,
+    /// Give precision, recall and F1 of the relations that are at least this likely [default: the best on validation]
+    #[arg(long, value_name = "P")]
+    min_probability: Option<f64>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -33,7 +40,8 @@ pub(super) struct Args {
 
 impl Args {
     pub fn run(self, terminal: &Terminal) -> Result<ExitCode> {
-        let options = EvalOptions { logit_adjustment: self.logit_adjustment, ..self.scoring.options()? };
+        let Self { logit_adjustment, object_labels, min_probability, .. } = self;
+        let options = EvalOptions { logit_adjustment, object_labels, min_probability, ..self.scoring.options()? };
         let summaries = Run::open(self.run)?.evaluate(&options, terminal)?;
         match self.json {
             true => output::json(&summaries.iter().filter_map(|s| Some((s.task()?, s))).collect::<IndexMap<_, _>>())?,

@@ -6,13 +6,16 @@ use std::process::ExitCode;
 
 use super::compute_args::ComputeArgs;
 use super::dataset_args::DatasetArgs;
+use super::detection_args::DetectionArgs;
 use super::filling::{print_found, status};
 use super::terminal::Terminal;
 use super::{launcher, output};
 use crate::cache::{Part, Source, Storage};
+use crate::dataset::ReadOptions;
 use crate::device::Device;
 use crate::error::Result;
-use crate::extract::{Options, Report, extract};
+use crate::extract::{GivenBoxes, Options, Report, extract};
+use crate::scene::{BoxFormat, BoxFrame, BoxUnits};
 use crate::text::{count, grouped};
 use crate::{dataset, detector};
 
@@ -20,7 +23,8 @@ use crate::{dataset, detector};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   relcache extract vrd --cache cache
-  relcache extract scenes.jsonl --images photos --cache cache --detector facebook/detr-resnet-50")]
+  relcache extract scenes.jsonl --images photos --cache cache --detector facebook/detr-resnet-50
+  relcache extract scenes.jsonl --cache cache --boxes runs/detect/predict/labels --names data.yaml --detector none")]
 pub(super) struct Args {
     /// The annotations, as a file or a folder, or a plain folder of photos
     dataset: PathBuf,
@@ -30,10 +34,13 @@ pub(super) struct Args {
     /// A hub id, a checkpoint's folder, or `none` for boxes alone
     #[arg(long, value_name = "NAME", default_value = detector::DEFAULT)]
     detector: String,
-    /// The detector's input resolution in pixels [default: the checkpoint's]
+    /// Your own detections, to store in place of the detector's: JSON Lines, a COCO results list or a YOLO folder
+    #[arg(long, value_name = "DETECTIONS")]
+    boxes: Option<PathBuf>,
+    /// The detector's input resolution in pixels [default: the checkpoint's, and 448 for DINOv2]
     #[arg(long, value_name = "PIXELS")]
     size: Option<u32>,
-    /// Detections to keep of each photo [default: the detector's]
+    /// Detections to keep of each photo [default: 48, or all of --boxes]
     #[arg(long, value_name = "N")]
     detections: Option<usize>,
     /// Run the detector's large layers in 8-bit integers: faster on an x86-64 CPU, most of all with VNNI
@@ -59,6 +66,17 @@ pub(super) struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    detections_are: DetectionArgs,
+    /// As --box-format, for --boxes
+    #[arg(long, value_name = "F", ignore_case = true, requires = "boxes")]
+    detection_box_format: Option<BoxFormat>,
+    /// As --box-units, for --boxes
+    #[arg(long, value_name = "UNITS", ignore_case = true, requires = "boxes")]
+    detection_box_units: Option<BoxUnits>,
+    /// As --box-frame, for --boxes
+    #[arg(long, value_name = "FRAME", ignore_case = true, requires = "boxes")]
+    detection_box_frame: Option<BoxFrame>,
+    #[command(flatten)]
     read: DatasetArgs,
     #[command(flatten)]
     compute: ComputeArgs,
@@ -68,7 +86,15 @@ impl Args {
     pub fn run(self, terminal: &Terminal) -> Result<ExitCode> {
         let (part, compute) = launcher::place(self.part, self.compute.compute(), terminal)?;
         let device = Device::open(compute, terminal)?;
-        let read = self.read.options();
+        let read = self.read.options()?;
+        let of_boxes = ReadOptions {
+            box_format: self.detection_box_format,
+            box_units: self.detection_box_units,
+            box_frame: self.detection_box_frame,
+            map: read.map.clone(),
+            ..ReadOptions::default()
+        };
+        let boxes = GivenBoxes::new(self.boxes, of_boxes, self.detections_are.options())?;
         let dataset = dataset::read(&self.dataset, &read, terminal)?;
         let options = Options {
             detector: self.detector,
@@ -76,8 +102,9 @@ impl Args {
                 size: self.size,
                 detections: self.detections,
                 int8: self.quantize,
-                made_with: None,
+                ..Default::default()
             },
+            boxes,
             storage: self.storage,
             part,
             redetect: self.redetect,

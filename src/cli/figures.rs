@@ -49,6 +49,7 @@ pub(super) fn print(summaries: &[Summary], per_predicate: bool) -> Result<()> {
     for summary in summaries {
         print_headline(summary, summary.about.conditions() != first.about.conditions())?;
     }
+    print_thresholds(summaries)?;
     if per_predicate {
         summaries.iter().try_for_each(print_predicates)?;
     }
@@ -100,6 +101,9 @@ fn print_headline(summary: &Summary, with_conditions: bool) -> Result<()> {
     if let Some(ap50) = about.ap50 {
         line += &format!(", objects' AP50 {}", percent(ap50));
     }
+    if let Some(labels) = about.object_labels {
+        line += &format!(" with {labels} labels");
+    }
     if let Some(Some(trained @ 1..)) = about.images_trained_on {
         line += &format!(", with {} of {} trained on", grouped(trained), count(about.images, "image"));
     }
@@ -107,6 +111,28 @@ fn print_headline(summary: &Summary, with_conditions: bool) -> Result<()> {
         line += &format!(", {}", about.conditions());
     }
     output::line(printable(&line))
+}
+
+fn print_thresholds(summaries: &[Summary]) -> Result<()> {
+    let row = |summary: &Summary| {
+        let at = summary.about.threshold.as_ref()?;
+        let [least, best] = [at.min_probability, at.best_on_validation].map(|probability| probability.to_string());
+        let figures = [at.precision, at.recall, at.f1].map(percent);
+        Some(
+            [&[task_name(summary), least][..], &figures, &[best, at.calibration_error.map_or("-".into(), percent)]]
+                .concat(),
+        )
+    };
+    let rows = Vec::from_iter(summaries.iter().filter_map(row));
+    if rows.is_empty() {
+        return Ok(());
+    }
+    output::line("")?;
+    output::table(
+        &["task", "min probability", "precision", "recall", "F1", "best on validation", "calibration error"],
+        1,
+        rows,
+    )
 }
 
 fn print_predicates(summary: &Summary) -> Result<()> {

@@ -60,7 +60,7 @@ pub(super) struct Args {
 
 impl Args {
     pub fn run(self, terminal: &Terminal) -> Result<ExitCode> {
-        let mut read = self.read.options();
+        let mut read = self.read.options()?;
         let options = Options {
             detector: self.detector,
             classes: class_names(std::mem::take(&mut read.classes))?,

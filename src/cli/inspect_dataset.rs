@@ -61,7 +61,7 @@ struct Findings<'a> {
 }
 
 pub(super) fn run(path: &Path, args: &InspectDatasetArgs, json: bool, progress: &dyn Progress) -> Result<()> {
-    let options = args.dataset.options();
+    let options = args.dataset.options()?;
     let mut dataset = dataset::survey(path, &options, &|_| None, progress)?;
     match dataset.need_photos(progress) {
         Ok(_) => {}

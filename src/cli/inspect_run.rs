@@ -24,12 +24,17 @@ pub(super) fn run(dir: &Path, verify: bool, as_json: bool) -> Result<()> {
     }
     let (header, cache) = (&manifest.cache.header, manifest.cache.place.find(dir));
     let peak = history.iter().map(|epoch| epoch.peak_memory_bytes).max();
+    let calibration = run.calibration()?;
+    let object_labels = calibration.as_ref().and_then(|calibration| calibration.object_labels.as_ref());
     if as_json {
         return output::json(&json!({
             "epochs": history.len(),
             "finished": history.len() == manifest.settings.epochs,
             "best_epoch": best.map(|epoch| epoch.epoch),
             "validation": best.map(|epoch| &epoch.validation),
+            "calibrated": calibration.is_some(),
+            "object_labels": object_labels,
+            "map": manifest.map,
             "peak_memory_bytes": peak,
             "classes": run.classes(),
             "predicates": run.predicates(),
@@ -45,6 +50,8 @@ pub(super) fn run(dir: &Path, verify: bool, as_json: bool) -> Result<()> {
     rows.extend(
         best.map(|best| ("kept".into(), best.line(manifest.settings.epochs, &manifest.settings.validation.metric))),
     );
+    rows.extend(object_labels.map(|compared| ("object labels".into(), compared.to_string())));
+    rows.push(("calibrated".into(), if calibration.is_some() { "yes" } else { "no" }.into()));
     rows.extend(peak.map(|peak| ("peak memory".into(), bytes(peak))));
     rows.push((
         "vocabulary".into(),

@@ -9,6 +9,8 @@ mod dataset_args;
 #[cfg(feature = "libtorch")]
 mod demo;
 #[cfg(feature = "libtorch")]
+mod detection_args;
+#[cfg(feature = "libtorch")]
 mod doctor;
 #[cfg(feature = "libtorch")]
 mod eval;

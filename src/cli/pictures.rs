@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use crate::error::{Context, Result};
-use crate::predict::Photos;
-use crate::scene::{Exif, Scene, Vocabulary};
+use crate::predict::{Photos, Prediction};
+use crate::scene::Exif;
 use crate::text::shortened_file_stem;
 use crate::{photo, report};
 
@@ -17,28 +17,20 @@ pub(super) struct Pictures<'a> {
     dir: &'a Path,
     sources: HashMap<&'a str, &'a Path>,
     exif: Exif,
-    vocabulary: &'a Vocabulary,
     /// How many relations were asked for, if that many fit in a picture.
     asked: Option<usize>,
     stems: HashMap<String, usize>,
 }
 
 impl<'a> Pictures<'a> {
-    pub fn new(dir: &'a Path, photos: &'a Photos, vocabulary: &'a Vocabulary, top: Option<usize>) -> Result<Self> {
+    pub fn new(dir: &'a Path, photos: &'a Photos, top: Option<usize>) -> Result<Self> {
         std::fs::create_dir_all(dir).at(dir)?;
         let sources =
             photos.photos.iter().filter_map(|(path, scene)| Some((scene.image.as_str(), path.as_deref()?))).collect();
-        Ok(Self {
-            dir,
-            sources,
-            exif: photos.exif,
-            vocabulary,
-            asked: top.filter(|&top| top <= MOST_DRAWN),
-            stems: HashMap::new(),
-        })
+        Ok(Self { dir, sources, exif: photos.exif, asked: top.filter(|&top| top <= MOST_DRAWN), stems: HashMap::new() })
     }
 
-    pub fn draw(&mut self, scene: &Scene) -> Result<()> {
+    pub fn draw(&mut self, Prediction { scene, vocabulary, .. }: &Prediction) -> Result<()> {
         let Some(source) = self.sources.get(scene.image.as_str()) else { return Ok(()) };
         let photo = photo::decode(&std::fs::read(source).at(source)?, self.exif)
             .map_err(|error| error.within(source.display()))?;
@@ -51,8 +43,8 @@ impl<'a> Pictures<'a> {
             format!("{stem}_relations.jpg")
         });
         let picture = match self.asked {
-            Some(all) => report::draw(&photo, scene, self.vocabulary, all),
-            None => report::draw_best(&photo, scene, self.vocabulary),
+            Some(all) => report::draw(&photo, scene, vocabulary, all),
+            None => report::draw_best(&photo, scene, vocabulary),
         };
         report::save(&picture, &path)
     }

@@ -26,6 +26,9 @@ pub(super) struct RunsArgs {
     /// Score against this dataset's labels, or this cache's current ones, in place of the run's
     #[arg(long, value_name = "DATASET")]
     labels: Option<PathBuf>,
+    /// A file that renames, merges or drops the names in --labels [default: the run's, if it has one]
+    #[arg(long, value_name = "FILE")]
+    map: Option<PathBuf>,
     #[command(flatten)]
     pub metrics: MetricArgs,
     #[command(flatten)]
@@ -42,8 +45,9 @@ impl RunsArgs {
             tasks: self.task.clone(),
             protocol: rules.protocol(),
             k: rules.k(),
-            logit_adjustment: None,
+            map: self.map.clone(),
             compute: self.compute.compute(),
+            ..EvalOptions::default()
         })
     }
 }

@@ -8,7 +8,7 @@ use super::figures::{self, MetricArgs};
 use super::output;
 use super::terminal::Terminal;
 use crate::cache::{self, Cache};
-use crate::dataset::{self, Predictions};
+use crate::dataset::{self, Predictions, ReadOptions};
 use crate::error::{Result, bail};
 use crate::metrics::{self, Evaluator, Seen};
 use crate::scene::{Dropped, Scene, TRAIN, Vocabulary};
@@ -36,12 +36,16 @@ pub(super) struct Args {
 impl Args {
     pub fn run(self, terminal: &Terminal) -> Result<ExitCode> {
         let (rules, split) = (self.metrics.rules()?, self.metrics.split.as_str());
-        let (truth, predictions) =
-            rayon::join(|| self.read_truth(terminal), || dataset::read_predictions(&self.predictions, terminal));
+        let options = self.dataset.options()?;
+        let (truth, predictions) = rayon::join(
+            || self.read_truth(&options, terminal),
+            || dataset::read_predictions(&self.predictions, terminal),
+        );
         let (vocabulary, truths, mut dropped) = truth?;
-        let Predictions { vocabulary: predicted_names, scenes: mut predictions, dropped: of_predictions } =
+        let Predictions { vocabulary: mut predicted_names, scenes: mut predictions, dropped: of_predictions } =
             predictions?;
         dropped.add_all(&of_predictions);
+        options.map.iter().for_each(|map| map.apply(&mut predicted_names, &mut predictions, &mut dropped));
         metrics::check_split(&truths, split).map_err(|error| error.within(self.truth.display()))?;
 
         let in_predictions = |error: crate::Error| error.within(self.predictions.display());
@@ -49,7 +53,7 @@ impl Args {
             bail!("{}: there are no predictions in it", self.predictions.display());
         }
         metrics::renumber(&mut predictions, &predicted_names, &vocabulary, terminal).map_err(in_predictions)?;
-        metrics::settle_boxes(&mut predictions, &truths, self.dataset.options().box_frame, terminal);
+        metrics::settle_boxes(&mut predictions, &truths, options.box_frame, terminal);
         let images = metrics::pair_images(&truths, &predictions, split, terminal).map_err(in_predictions)?;
 
         let mut seen = Seen::default();
@@ -66,14 +70,21 @@ impl Args {
         Ok(ExitCode::SUCCESS)
     }
 
-    fn read_truth(&self, terminal: &Terminal) -> Result<(Vocabulary, Vec<Scene>, Dropped)> {
+    fn read_truth(&self, options: &ReadOptions, terminal: &Terminal) -> Result<(Vocabulary, Vec<Scene>, Dropped)> {
         if cache::is_cache(&self.truth) {
             let instead = format!("{} is a cache", self.truth.display());
-            self.dataset.refuse_for(&instead, &["--box-frame", "--images", "--exif", "--format", "--classes"])?;
+            self.dataset
+                .refuse_for(&instead, &["--box-frame", "--images", "--exif", "--format", "--classes", "--map"])?;
             let cache = Cache::open(&self.truth)?;
-            return Ok((cache.labels().vocabulary().clone(), cache.labels().scenes(), Dropped::default()));
+            let (mut vocabulary, mut scenes) = (cache.labels().vocabulary().clone(), cache.labels().scenes());
+            let mut dropped = Dropped::default();
+            if let Some(map) = &options.map {
+                dataset::warn_of_strangers(map, &vocabulary, terminal);
+                map.apply(&mut vocabulary, &mut scenes, &mut dropped);
+            }
+            return Ok((vocabulary, scenes, dropped));
         }
-        let dataset = dataset::read(&self.truth, &self.dataset.options(), terminal)?;
+        let dataset = dataset::read(&self.truth, options, terminal)?;
         Ok((dataset.vocabulary, dataset.scenes, dataset.dropped))
     }
 }

@@ -43,6 +43,9 @@ pub(super) struct Args {
     /// Train on this dataset's labels in place of the cache's
     #[arg(long, value_name = "DATASET")]
     labels: Option<PathBuf>,
+    /// A file that renames, merges or drops the labels' classes and predicates. The run remembers it
+    #[arg(long, value_name = "FILE")]
+    map: Option<PathBuf>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -52,8 +55,8 @@ pub(super) struct Args {
 
 impl Args {
     pub fn run(self, terminal: &Terminal) -> Result<ExitCode> {
-        let Self { cache, run, config, set, epochs, seed, resume, init, labels, json, compute } = self;
-        let options = TrainOptions { config, set, epochs, seed, resume, init, labels, compute: compute.compute() };
+        let Self { cache, run, config, set, epochs, seed, resume, init, labels, map, json, compute } = self;
+        let options = TrainOptions { config, set, epochs, seed, resume, init, labels, map, compute: compute.compute() };
         terminal.stop_gracefully()?;
         let report = train(cache, &run, &options, terminal)?;
         if json {
@@ -75,5 +78,6 @@ pub(super) fn print(report: &TrainReport, run: &Path) -> Result<()> {
         report.best_epoch,
         printable(&run.join(crate::run::HEAD).display().to_string())
     ))?;
+    report.object_labels.iter().try_for_each(output::line)?;
     output::dropped(&report.dropped)
 }

@@ -1,6 +1,6 @@
 //! From the four numbers in a file to a box's corners: their order, their direction and their units.
 
-use super::{Dataset, Format, ProblemKind, ReadOptions};
+use super::{Dataset, ProblemKind, ReadOptions};
 use crate::error::{Result, bail};
 use crate::progress::Progress;
 use crate::scene::{BBox, BoxFormat, BoxUnits};
@@ -24,7 +24,7 @@ impl Dataset {
             if options.box_format.is_some() || options.box_units.is_some() {
                 bail!("{} boxes are always {}", self.format, self.format.box_layout(); "leave out --box-format and --box-units");
             }
-            self.fractions.fill(self.format == Format::OpenImages);
+            self.fractions.fill(self.format.is_in_fractions());
             self.put_the_right_way_round();
             return Ok(());
         };

@@ -9,7 +9,7 @@ use super::layout::Layout;
 use super::names::{Names, likeness, panoptic_prompt};
 use super::problems::{Place, Problem, ProblemKind};
 use super::splits::{self, Named};
-use super::{Dataset, Format, ReadOptions, cut};
+use super::{Dataset, Format, ReadOptions, cut, warn_of_strangers};
 use crate::error::{Error, Result, bail};
 use crate::photo;
 use crate::progress::Progress;
@@ -17,7 +17,7 @@ use crate::scene::{BBox, Dropped, Exif, Object, Scene, Vocabulary};
 use crate::text::{count, grouped};
 
 /// The most objects that one image may have.
-const MAX_OBJECTS: usize = 10_000;
+pub(crate) const MAX_OBJECTS: usize = 10_000;
 
 /// One annotation file.
 #[derive(Clone, Debug)]
@@ -129,7 +129,7 @@ impl<'a> Draft<'a> {
 
     fn fill_splits(&mut self, format: Format) {
         let has_splits = self.scenes.iter().any(|scene| !scene.split.is_empty());
-        if !has_splits && format != Format::Photos {
+        if !has_splits && format != Format::Photos && !self.boxes_suffice {
             self.progress.note("the dataset has no splits: a hash of each image's name puts 80% in train, 20% in test");
         }
         for (index, scene) in self.scenes.iter_mut().enumerate().filter(|(_, scene)| scene.split.is_empty()) {
@@ -177,6 +177,13 @@ impl<'a> Draft<'a> {
         self.check_numbering()?;
         self.make_names_unique()?;
         self.fill_splits(layout.format);
+        if let Some(map) = &options.map {
+            // A map that is written for a dataset serves its detections too, which have only some of its names.
+            if !self.boxes_suffice {
+                warn_of_strangers(map, &self.vocabulary, self.progress);
+            }
+            map.apply(&mut self.vocabulary, &mut self.scenes, &mut self.dropped);
+        }
         cut::to_most_frequent(&mut self.vocabulary, &mut self.scenes, options, &mut self.dropped, self.progress);
         if layout.format == Format::VisualGenome && options.top_classes.or(options.top_predicates).is_none() {
             let classes = count(self.vocabulary.classes.len(), "class");

@@ -41,6 +41,9 @@ pub(crate) enum Format {
     VisualGenome,
     /// SGDET-Annotate's folder, with a JSON file for each image
     SgdetAnnotate,
+    /// Label Studio's full JSON export
+    #[value(alias = "labelstudio")]
+    LabelStudio,
     /// A plain folder of photos, without labels
     Photos,
 }
@@ -50,7 +53,7 @@ impl Format {
     /// other formats, show the picture upright.
     pub(super) fn exif(self) -> Exif {
         match self {
-            Self::Jsonl | Self::Coco | Self::Photos => Exif::Apply,
+            Self::Jsonl | Self::Coco | Self::LabelStudio | Self::Photos => Exif::Apply,
             _ => Exif::Ignore,
         }
     }
@@ -61,7 +64,7 @@ impl Format {
             Self::Jsonl | Self::Psg | Self::OpenImagesJson => Some(BoxFormat::Xyxy),
             Self::Coco | Self::Reltr | Self::Gqa | Self::VisualGenome => Some(BoxFormat::Xywh),
             Self::Vrd => Some(BoxFormat::Yyxx),
-            Self::Vg150 | Self::SgdetAnnotate | Self::OpenImages | Self::Photos => None,
+            Self::Vg150 | Self::SgdetAnnotate | Self::OpenImages | Self::LabelStudio | Self::Photos => None,
         }
     }
 
@@ -70,10 +73,14 @@ impl Format {
         matches!(self, Self::Vrd | Self::OpenImagesJson)
     }
 
+    pub(super) fn is_in_fractions(self) -> bool {
+        matches!(self, Self::OpenImages | Self::LabelStudio)
+    }
+
     pub(super) fn box_layout(self) -> String {
         match self.box_format() {
             Some(format) => format!("{} in pixels", format.describe()),
-            None if self == Self::OpenImages => "fractions of the image".into(),
+            None if self.is_in_fractions() => "fractions of the image".into(),
             None if self == Self::Photos => "absent".into(),
             None => "centre x, centre y, width, height with the long side scaled to 1024".into(),
         }
@@ -102,13 +109,13 @@ impl Format {
 }
 
 /// The start of a file.
-struct Sample {
+pub(super) struct Sample {
     text: String,
     is_whole: bool,
 }
 
 impl Sample {
-    fn of(file: &Path) -> Result<Self> {
+    pub fn of(file: &Path) -> Result<Self> {
         let mut bytes = Vec::new();
         source::text(file, &())?.take(SAMPLE_BYTES).read_to_end(&mut bytes).at(file)?;
         Ok(Self { text: String::from_utf8_lossy(&bytes).into_owned(), is_whole: (bytes.len() as u64) < SAMPLE_BYTES })
@@ -122,6 +129,12 @@ impl Sample {
         self.text.split(&format!("\"{key}\"")).skip(1).any(opens)
     }
 
+    /// Whether it is a bare list that is empty, or of boxes with COCO's keys.
+    pub fn is_coco_results(&self) -> bool {
+        let items = self.text.trim_start().strip_prefix('[');
+        items.is_some_and(|items| items.trim() == "]" || self.has("bbox", "[") && self.has("category_id", ""))
+    }
+
     fn has_any(&self, keys: &[&str], opening: &str) -> bool {
         keys.iter().any(|key| self.has(key, opening))
     }
@@ -133,6 +146,11 @@ impl Sample {
         Some(match self.text.trim_start().chars().next()? {
             '[' if self.has("img_fn", "") => Format::OpenImagesJson,
             '[' if self.has("relationships", "[") && may_have("image_id", "") => Format::VisualGenome,
+            '[' if self.has("data", "{") && self.has_any(&["annotations", "completions", "predictions"], "[") => {
+                Format::LabelStudio
+            }
+            // This is its JSON-MIN, whose reader says what that lacks.
+            '[' if named && self.has("rectanglelabels", "[") => Format::LabelStudio,
             '[' => return None,
             '{' if self.has("image-name", "") && self.has("boxes_1024", "[") => Format::SgdetAnnotate,
             '{' if self.has("image", "\"") && self.has("objects", "[") => Format::Jsonl,

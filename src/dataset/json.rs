@@ -5,12 +5,15 @@ use std::fmt::{self, Display};
 use std::marker::PhantomData;
 use std::path::Path;
 
+use indexmap::IndexMap;
 use serde::Deserialize;
 use serde::de::{self, DeserializeOwned, Deserializer, MapAccess, SeqAccess, Unexpected, Visitor};
+use serde_json::value::RawValue;
 
 use super::source;
 use crate::error::{Context, Error, Result, bail};
 use crate::progress::Progress;
+use crate::scene::Keys;
 use crate::text::few;
 
 /// Some files have ids as keys, so there is no end to the different ones.
@@ -43,6 +46,15 @@ impl Unused {
             progress.note(&format!("unused in {what}: {}", few(self.0.iter().map(|name| format!("`{name}`")), 30)));
         }
     }
+}
+
+/// A JSON object's members, each as it is written.
+pub(super) type Members = IndexMap<String, Box<RawValue>>;
+
+/// The members but for the `known` ones. JSON has line breaks only between its tokens, where a space does as well.
+pub(super) fn other_keys(members: &Members, known: &[&str]) -> Keys {
+    let others = members.iter().filter(|(key, _)| !known.contains(&key.as_str()));
+    others.map(|(key, value)| (key.clone(), value.get().replace(['\n', '\r', '\t'], " "))).collect()
 }
 
 /// Reads a table of names or sizes.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 
+use super::format::Sample;
 use super::splits::Named;
 use super::{Format, ReadOptions, coco, jsonl, source, vg150, vrd};
 use crate::error::{Context, Result, bail};
@@ -62,6 +63,10 @@ impl Layout {
             None => Format::of(file, true)?,
         };
         let Some(format) = format else {
+            if Sample::of(file)?.is_coco_results() {
+                bail!("{}: this is a list of detections, and no dataset", file.display();
+                    "`relcache extract DATASET --boxes FILE` takes it beside the annotations");
+            }
             bail!("{}: this is no annotation file that relcache recognises", file.display();
                 "name the dataset's folder, or say what it is with --format: {}", few(Format::value_variants(), 20));
         };

@@ -4,6 +4,7 @@ mod boxes;
 mod coco;
 mod cut;
 mod dangling;
+pub(crate) mod detections;
 mod draft;
 mod export;
 mod format;
@@ -11,8 +12,10 @@ mod frame;
 mod gqa;
 mod json;
 pub(crate) mod jsonl;
+pub(crate) mod label_studio;
 mod layout;
 mod locate;
+mod map_file;
 mod names;
 mod open_images;
 mod open_images_json;
@@ -33,8 +36,10 @@ mod vrd;
 
 use std::path::{Path, PathBuf};
 
+pub(crate) use draft::MAX_OBJECTS;
 pub(crate) use format::Format;
 pub(crate) use json::Unused;
+pub(crate) use map_file::{read as read_map, warn_of_strangers};
 pub(crate) use problems::{Problem, ProblemKind};
 pub(crate) use source::text as open_text;
 pub(crate) use splits::normalised as split_name;
@@ -43,7 +48,7 @@ pub(crate) use statistics::{Counts, Statistics};
 use crate::error::{Result, bail};
 use crate::photo::Geometry;
 use crate::progress::Progress;
-use crate::scene::{BoxFormat, BoxFrame, BoxUnits, Dropped, Exif, Scene, TRAIN, Vocabulary};
+use crate::scene::{BoxFormat, BoxFrame, BoxUnits, Dropped, Exif, NameMap, Scene, TRAIN, Vocabulary};
 use draft::{Draft, Origins};
 use layout::Layout;
 
@@ -59,8 +64,9 @@ pub(crate) struct ReadOptions {
     pub box_format: Option<BoxFormat>,
     pub box_units: Option<BoxUnits>,
     pub box_frame: Option<BoxFrame>,
-    /// Whether a file may have boxes and no relations at all.
+    /// Whether it is read for its boxes. A file then needs no relations, and JSON Lines keep their scores and other keys.
     pub boxes_suffice: bool,
+    pub map: Option<NameMap>,
     /// The vocabulary of a plain folder of photos.
     pub classes: Vec<String>,
     /// Keeps only so many classes, the most frequent.
@@ -111,6 +117,21 @@ impl Dataset {
         self.problems.push(Problem { kind, count, place: self.origins.place(index, &self.scenes[index]), detail });
     }
 
+    /// Each scene's photo, or else the size that `size_of` has for its name.
+    fn geometries(&self, size_of: &dyn Fn(&str) -> Option<[u32; 2]>, progress: &dyn Progress) -> Vec<Option<Geometry>> {
+        let measured = self.measure(progress).into_iter().zip(&self.scenes);
+        measured.map(|(photo, scene)| photo.or(size_of(&scene.image).map(Geometry::of_size))).collect()
+    }
+
+    /// Puts the boxes, which are as the files give them, into the pixels of these photos.
+    fn settle(&mut self, options: &ReadOptions, photos: &[Option<Geometry>], progress: &dyn Progress) -> Result<()> {
+        let sizes = Vec::from_iter(photos.iter().map(|photo| photo.map(|photo| photo.size(self.exif))));
+        self.read_boxes(options, &sizes, progress)?;
+        self.settle_frames(photos);
+        self.fit_all(progress);
+        Ok(())
+    }
+
     /// A line for each kind of problem, but for the first `known`.
     pub fn warn(&self, known: usize, progress: &dyn Progress) {
         problems::warn(&self.problems[known..], progress);
@@ -135,12 +156,8 @@ pub(crate) fn survey(
 ) -> Result<Dataset> {
     let mut dataset = read_located(path, options, progress)?;
     dataset.unused.note(&path.display().to_string(), progress);
-    let measured = dataset.measure(progress).into_iter().zip(&dataset.scenes);
-    let photos = Vec::from_iter(measured.map(|(photo, scene)| photo.or(size_of(&scene.image).map(Geometry::of_size))));
-    let sizes = Vec::from_iter(photos.iter().map(|photo| photo.map(|photo| photo.size(dataset.exif))));
-    dataset.read_boxes(options, &sizes, progress)?;
-    dataset.settle_frames(&photos);
-    dataset.fit_all(progress);
+    let photos = dataset.geometries(size_of, progress);
+    dataset.settle(options, &photos, progress)?;
     Ok(dataset)
 }
 
@@ -151,10 +168,16 @@ pub(crate) fn find_photos(path: &Path, options: &ReadOptions) -> Result<Vec<(Str
 }
 
 fn read_located(path: &Path, options: &ReadOptions, progress: &dyn Progress) -> Result<Dataset> {
-    let layout = Layout::find(path, options, progress)?;
     if let Some(folder) = options.images.iter().find(|folder| !folder.is_dir()) {
         bail!("--images {}: there is no such folder", folder.display());
     }
+    let mut dataset = read_annotations(path, options, progress)?;
+    dataset.locate(&options.images);
+    Ok(dataset)
+}
+
+fn read_annotations(path: &Path, options: &ReadOptions, progress: &dyn Progress) -> Result<Dataset> {
+    let layout = Layout::find(path, options, progress)?;
     let mut draft = Draft::new(layout.format.exif(), progress);
     draft.boxes_suffice = options.boxes_suffice;
     match layout.format {
@@ -169,14 +192,13 @@ fn read_located(path: &Path, options: &ReadOptions, progress: &dyn Progress) -> 
         Format::Gqa => gqa::read(&layout, &mut draft),
         Format::VisualGenome => visual_genome::read(&layout, &mut draft),
         Format::SgdetAnnotate => sgdet_annotate::read(&layout, &mut draft),
+        Format::LabelStudio => label_studio::read(&layout, &mut draft),
         Format::Photos => photo_folder::read(&layout, &options.classes, &mut draft),
     }?;
     if draft.scenes.is_empty() {
         bail!("{}: there are no images in it", path.display());
     }
-    let mut dataset = draft.finish(layout, options)?;
-    dataset.locate(&options.images);
-    Ok(dataset)
+    draft.finish(layout, options)
 }
 
 /// Another program's scene graphs. Every relation has a finite score; boxes and splits are as the file gives them.

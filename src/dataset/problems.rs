@@ -33,6 +33,8 @@ pub(crate) enum ProblemKind {
     RepeatedPhoto,
     NoSplit,
     SimilarNames,
+    Unannotated,
+    SeveralLabels,
 }
 
 impl ProblemKind {
@@ -56,11 +58,13 @@ impl ProblemKind {
             Self::UnlistedImage => "objects and relations of images that the file does not list, dropped",
             Self::SelfRelation => "relations from an object to itself, kept for recall but not trained on",
             Self::Attribute => "`is` rows, left out because they give an attribute and not a relation",
-            Self::Unnamed => "relations with an empty name, left out",
+            Self::Unnamed => "objects and relations without a name, left out",
             Self::SharedName => "images named like one in another split, told apart by their folders",
             Self::RepeatedPhoto => "entries for a photo that has another, left out",
             Self::NoSplit => "images without a split, put in train or test by a hash of their name",
             Self::SimilarNames => "names that differ from another only in case, spacing or punctuation, kept apart",
+            Self::Unannotated => "tasks that nobody has annotated, read without labels",
+            Self::SeveralLabels => "regions with several labels, given the first",
         }
     }
 }

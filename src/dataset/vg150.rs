@@ -247,7 +247,8 @@ pub(super) fn read(layout: &Layout, draft: &mut Draft) -> Result<()> {
         let size = image.size().map_err(|error| error.within(images_path.display()))?;
         let objects = arrays.objects(row, size, &classes).map_err(in_image(&name)).map_err(in_file)?;
         let relations = arrays.relations(row, &predicates, &name, draft);
-        let scene = Scene { image: name, split: split.to_owned(), size: Some(size), objects, relations };
+        let scene =
+            Scene { image: name, split: split.to_owned(), size: Some(size), objects, relations, ..Scene::default() };
         draft.add(scene, None).map_err(in_file)?;
     }
     if is_stock {

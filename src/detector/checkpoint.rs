@@ -8,15 +8,16 @@ use serde_json::{Value, json};
 use tch::Tensor;
 
 use super::detr::Detr;
+use super::dinov2::Dinov2;
 use super::files::{Files, WEIGHTS, read_json};
 use super::linear::Target;
-use super::owlvit::OwlVit;
+use super::owlvit::{OwlVit, Version};
 use super::pool::{GRID_SIDE, Pooling};
 use super::preprocess::holds_image_processor;
 use super::propose::{Proposer, Selection};
 use super::weights::Weights;
 use super::{Detector, Network, Preprocess};
-use crate::cache::{ClassLayer, Layout, Matrix, Origin};
+use crate::cache::{Boxes, ClassLayer, Layout, Matrix, Origin};
 use crate::device::{Device, download, guard};
 use crate::error::{Result, bail};
 use crate::progress::Progress;
@@ -28,12 +29,14 @@ const MAX_DETECTIONS: usize = 1000;
 /// What a user may change of a detector.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Options {
-    /// The input's side for OWL-ViT, and its shorter side for DETR. `None` is the checkpoint's own.
+    /// The input's side for OWL-ViT, its shorter side for DETR, and its longer for DINOv2. `None` is the usual one.
     pub size: Option<u32>,
     /// The most detections to keep for a photo.
     pub detections: Option<usize>,
-    /// Whether OWL-ViT's encoder multiplies in 8 bits on the CPU.
+    /// Whether the encoder multiplies in 8 bits on the CPU.
     pub int8: bool,
+    /// Whether the detections are the user's, so that the network only gives features.
+    pub given_boxes: bool,
     /// The preprocessing that a cache or a run records, where there is one to go on with.
     pub made_with: Option<String>,
 }
@@ -46,7 +49,18 @@ impl Options {
             size: number("size").and_then(|size| size.try_into().ok()),
             detections: number("detections").map(|count| count as usize),
             int8: origin.settings.get("int8") == Some(&Value::Bool(true)),
+            given_boxes: origin.boxes() == Boxes::Given,
             made_with: origin.settings.get("preprocessing").and_then(Value::as_str).map(str::to_owned),
+        }
+    }
+
+    pub(super) fn check_whole_patches(&self, patch: i64) -> Result<()> {
+        match self.size.map(i64::from) {
+            Some(size) if size < patch || size % patch != 0 => bail!(
+                "--size is {size}, expected a multiple of this detector's patch size, {patch}";
+                "try --size {}", ((size + patch / 2) / patch).max(1) * patch
+            ),
+            _ => Ok(()),
         }
     }
 }
@@ -59,15 +73,25 @@ pub(super) trait Architecture: Send + Sync {
     /// Values in a token, and in a cell of the map.
     fn width(&self) -> usize;
 
-    /// How it proposes so many boxes at most.
-    fn selection(&self, detections: usize) -> Selection;
+    /// How it proposes so many boxes at most, if it proposes any.
+    fn selection(&self, detections: usize) -> Option<Selection>;
+
+    /// Whether its class layer depends on the dataset's class names.
+    fn is_prompted(&self) -> bool {
+        false
+    }
 
     fn pooling(&self) -> Pooling;
 
     /// What decides its features, beyond what all architectures have.
     fn settings(&self) -> Vec<(&'static str, Value)>;
 
-    fn class_layer(&self, weights: &Weights, vocabulary: &Vocabulary, device: tch::Device) -> Result<ClassLayer>;
+    fn class_layer(
+        &self,
+        weights: &Weights,
+        vocabulary: &Vocabulary,
+        device: tch::Device,
+    ) -> Result<Option<ClassLayer>>;
 
     fn network(&self, weights: &Weights, preprocess: &Preprocess, target: Target) -> Result<Box<dyn Network>>;
 }
@@ -76,7 +100,8 @@ pub(crate) struct Checkpoint {
     architecture: Box<dyn Architecture>,
     weights: Weights,
     preprocess: Preprocess,
-    selection: Selection,
+    /// `None` where it is only asked for features.
+    selection: Option<Selection>,
     origin: Origin,
 }
 
@@ -94,29 +119,39 @@ impl Checkpoint {
         let files = Files::open(name, revision, progress)?;
         let Kind { model_type } = read_json(&files.config()?)?;
         let architecture: Box<dyn Architecture> = match model_type.as_str() {
-            "owlvit" => Box::new(OwlVit::read(&files, options)?),
+            "owlvit" => Box::new(OwlVit::read(Version::First, &files, options)?),
+            "owlv2" => Box::new(OwlVit::read(Version::Second, &files, options)?),
             "detr" => Box::new(Detr::read(&files, options)?),
-            other => bail!("the detector {name} has model_type {other:?}, expected \"owlvit\" or \"detr\"";
-                "`relcache import` builds a cache from any other detector's features"),
+            "dinov2" | "dinov2_with_registers" => Box::new(Dinov2::read(&files, options)?),
+            other => bail!("the detector {name} has model_type {other:?}, expected owlvit, owlv2, detr or dinov2";
+                "--boxes takes any other detector's boxes, and `relcache import` its features too"),
         };
         let preprocess = preprocess(&files, architecture.preprocess(), options, progress)?;
         let weights = Weights::open(&files.require(&[WEIGHTS])?)?;
-        let selection = architecture.selection(detections);
+        let selection = architecture.selection(detections).filter(|_| !options.given_boxes);
+        if selection.is_none() && !options.given_boxes && options.detections.is_some() {
+            bail!("--detections is given, but {name} detects nothing"; "give it your own detections with --boxes");
+        }
 
         // These are a cache's fingerprint: rewording one would orphan every cache and run.
         let common = [
             ("weights", json!(weights.checksum())),
             ("size", json!(preprocess.fit.size())),
             ("preprocessing", json!(preprocess.to_string())),
-            ("detections", json!(detections)),
-            ("nms", json!(selection.nms)),
-            ("ranking", json!(selection.ranking())),
             ("pooling", json!(architecture.pooling().describe())),
             ("grid", json!(GRID_SIDE)),
         ];
-        let settings: BTreeMap<_, _> =
-            common.into_iter().chain(architecture.settings()).map(|(key, value)| (key.to_owned(), value)).collect();
+        let proposing = selection.iter().flat_map(|selection| {
+            [("detections", json!(detections)), ("nms", json!(selection.nms)), ("ranking", json!(selection.ranking()))]
+        });
+        let settings = common.into_iter().chain(proposing).chain(architecture.settings());
+        let settings: BTreeMap<_, _> = settings.map(|(key, value)| (key.to_owned(), value)).collect();
         let origin = Origin { name: name.into(), revision: files.revision(), architecture: model_type, settings };
+        let origin = match selection {
+            Some(_) => origin,
+            None if options.given_boxes => origin.with_given_boxes(options.detections),
+            None => origin.without_detections(),
+        };
         Ok(Self { architecture, weights, preprocess, selection, origin })
     }
 
@@ -124,15 +159,15 @@ impl Checkpoint {
         self.origin.clone()
     }
 
-    /// Whether its detections depend on the dataset's class names.
+    /// Whether its class layer, and so any detection of its own, depends on the dataset's class names.
     pub fn is_prompted(&self) -> bool {
-        self.origin.architecture == "owlvit"
+        self.architecture.is_prompted()
     }
 
     pub fn layout(&self) -> Layout {
         let token = self.architecture.width();
         let width = self.architecture.pooling().width(token);
-        Layout { width, annotated: true, grid_side: GRID_SIDE, grid_width: token }
+        Layout { width, annotated: true, grid_side: GRID_SIDE, grid_width: token, boxes: self.origin.boxes() }
     }
 
     pub fn preprocess(&self) -> Preprocess {
@@ -140,12 +175,12 @@ impl Checkpoint {
     }
 
     /// Runs the text tower, if there is one, and leaves nothing on the device.
-    pub fn class_layer(&self, vocabulary: &Vocabulary, device: &Device) -> Result<ClassLayer> {
+    pub fn class_layer(&self, vocabulary: &Vocabulary, device: &Device) -> Result<Option<ClassLayer>> {
         let _no_gradients = tch::no_grad_guard();
         guard(|| self.architecture.class_layer(&self.weights, vocabulary, device.torch))
     }
 
-    /// With a class layer it proposes boxes under that one's labels. Without, it only gives features.
+    /// Any boxes that it proposes are under the class layer's labels. Without one, it only gives features.
     pub fn load(&self, class_layer: Option<&ClassLayer>, device: &Device) -> Result<Detector> {
         self.load_for(class_layer, Target::fastest(device))
     }
@@ -155,7 +190,7 @@ impl Checkpoint {
         guard(|| {
             Ok(Detector {
                 network: self.architecture.network(&self.weights, &self.preprocess, target)?,
-                proposer: class_layer.map(|layer| Proposer::new(layer, self.selection, target.device)),
+                proposer: class_layer.zip(self.selection).map(|(layer, how)| Proposer::new(layer, how, target.device)),
                 pooling: self.architecture.pooling(),
                 preprocess: self.preprocess(),
                 target,

@@ -1,4 +1,4 @@
-//! The blocks that both architectures are made of.
+//! The blocks that the architectures are made of.
 
 use serde::Deserialize;
 use tch::Tensor;
@@ -54,6 +54,9 @@ pub(super) enum Activation {
     QuickGelu,
     Gelu,
     Relu,
+    /// The SiLU of the first half of the values gates the second half.
+    #[serde(skip)]
+    SwiGlu,
 }
 
 pub(super) struct FeedForward {
@@ -65,8 +68,11 @@ pub(super) struct FeedForward {
 impl FeedForward {
     /// `module` holds `fc1` and `fc2`.
     pub fn load(module: &Module, width: i64, inner: i64, activation: Activation, target: Target) -> Result<Self> {
-        let mut fc1 = Affine::load(&module.at("fc1"), inner, width)?;
-        let mut fc2 = Affine::load(&module.at("fc2"), width, inner)?;
+        let fc1 = Affine::load(&module.at("fc1"), inner, width)?;
+        Self::new(fc1, activation, Affine::load(&module.at("fc2"), width, inner)?, target)
+    }
+
+    pub fn new(mut fc1: Affine, activation: Activation, mut fc2: Affine, target: Target) -> Result<Self> {
         if let Activation::QuickGelu = activation {
             // x · sigmoid(1.702 x) is silu(1.702 x) / 1.702: one pass over the activations instead of three.
             fc1.weight *= 1.702;
@@ -82,6 +88,10 @@ impl FeedForward {
             Activation::QuickGelu => inner.silu_(),
             Activation::Gelu => inner.gelu_("none"),
             Activation::Relu => inner.relu_(),
+            Activation::SwiGlu => {
+                let halves = inner.chunk(2, -1);
+                halves[0].silu().g_mul_(&halves[1])
+            }
         })
     }
 }

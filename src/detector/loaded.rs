@@ -74,6 +74,7 @@ impl Detector {
     fn look<'a>(&self, jobs: &[Job], photos: &'a [usize]) -> Result<Proposing<'a>> {
         let inputs: Vec<&Input> = photos.iter().map(|&i| jobs[i].0).collect();
         let seen = self.network.forward(&self.preprocess.normalised(&inputs, self.target))?;
+        let seen = Seen { extent: self.preprocess.extent(&inputs, self.target.device), ..seen };
         Ok(Proposing { photos, candidates: self.proposer.as_ref().map(|proposer| proposer.candidates(&seen)), seen })
     }
 

@@ -17,13 +17,17 @@ const SHARPNESS: f64 = 20.0;
 pub(super) enum Pooling {
     Tokens,
     TokensThenMap,
+    Map,
 }
 
 impl Pooling {
     /// Part of a cache's fingerprint: the wording never changes.
     pub fn describe(self) -> String {
-        let and_map = if let Self::TokensThenMap = self { ", then the map by area" } else { "" };
-        format!("tokens by softmax({SHARPNESS} IoU){and_map}")
+        match self {
+            Self::Tokens => format!("tokens by softmax({SHARPNESS} IoU)"),
+            Self::TokensThenMap => format!("{}, then the map by area", Self::Tokens.describe()),
+            Self::Map => "the map by area".into(),
+        }
     }
 
     /// Values in a feature, where a token and a cell of the map have so many.
@@ -34,22 +38,26 @@ impl Pooling {
     /// `[images, boxes, width]` for `[images, boxes, 4]` boxes.
     pub fn features(self, seen: &Seen, boxes: &Tensor) -> Tensor {
         let corners = seen.corners();
-        let pool = |boxes: &Tensor| match (self, by_overlap(boxes, &corners, &seen.tokens)) {
-            (Self::Tokens, tokens) => tokens,
-            (Self::TokensThenMap, tokens) => Tensor::cat(&[tokens, by_area(boxes, &seen.map)], 2),
+        // A candidate that lies wholly in the padding has no part in any feature.
+        let in_padding = seen.extent.as_ref().map(|_| corners.narrow(2, 0, 2).amax(2, false).ge(1.0).unsqueeze(1));
+        let tokens = |boxes: &Tensor| by_overlap(boxes, &corners, &seen.tokens, in_padding.as_ref());
+        let pool = |boxes: &Tensor| match self {
+            Self::Tokens => tokens(boxes),
+            Self::TokensThenMap => Tensor::cat(&[tokens(boxes), Self::grid(seen, boxes)], 2),
+            Self::Map => Self::grid(seen, boxes),
         };
         Tensor::cat(&Vec::from_iter(boxes.split(BOXES_AT_ONCE, 1).iter().map(pool)), 1)
     }
 
     /// `[images, cells, width]` for `[images, cells, 4]` cells.
     pub fn grid(seen: &Seen, cells: &Tensor) -> Tensor {
-        by_area(cells, &seen.map)
+        by_area(&seen.on_map(cells), &seen.map)
     }
 }
 
 /// For each of `[images, n, 4]` boxes, the mean of its image's `[images, m, width]` tokens under a softmax of their
-/// `[images, m, 4]` boxes' IoU with it.
-fn by_overlap(boxes: &Tensor, token_boxes: &Tensor, tokens: &Tensor) -> Tensor {
+/// `[images, m, 4]` boxes' IoU with it. `left_out` marks tokens, in `[images, 1, m]`.
+fn by_overlap(boxes: &Tensor, token_boxes: &Tensor, tokens: &Tensor, left_out: Option<&Tensor>) -> Tensor {
     // Edges first, so that each kernel's inner loop runs along the tokens.
     let (a, b) = (boxes.permute([2, 0, 1]).unsqueeze(3), token_boxes.permute([2, 0, 1]).contiguous().unsqueeze(2));
     let (starts, ends) = (|x: &Tensor| x.narrow(0, 0, 2), |x: &Tensor| x.narrow(0, 2, 2));
@@ -59,7 +67,12 @@ fn by_overlap(boxes: &Tensor, token_boxes: &Tensor, tokens: &Tensor) -> Tensor {
     };
     let both = area(starts(&a).maximum(&starts(&b)), ends(&a).minimum(&ends(&b)));
     let either = area(starts(&a), ends(&a)) + area(starts(&b), ends(&b)) - &both;
-    (both / either.clamp_min(1e-12) * SHARPNESS).softmax(2, Kind::Float).bmm(tokens)
+    let logits = both / either.clamp_min(1e-12) * SHARPNESS;
+    left_out
+        .iter()
+        .fold(logits, |mut logits, left_out| logits.masked_fill_(left_out, -1e4))
+        .softmax(2, Kind::Float)
+        .bmm(tokens)
 }
 
 /// For each of `[images, n, 4]` boxes, the mean of its image's `[images, rows, columns, width]` map under it: RoIAlign
@@ -102,8 +115,20 @@ mod tests {
         let tokens = Tensor::from_slice(&[0f32, 1.0]).view([1, 2, 1]);
         let (second, astride, empty) = ([0.5, 0.0, 1.0, 0.5], [0.25, 0.0, 0.75, 0.5], [0.1, 0.1, 0.1, 0.1]);
         let a_tenth_of_the_second = [0.5, 0.0, 0.55, 0.5];
-        let pooled = by_overlap(&boxes(&[second, astride, empty, a_tenth_of_the_second]), &token_boxes, &tokens);
+        let pooled = by_overlap(&boxes(&[second, astride, empty, a_tenth_of_the_second]), &token_boxes, &tokens, None);
         assert_near(&pooled, &[1.0, 0.5, 0.5, 1.0 / (1.0 + (-2f32).exp())]);
+    }
+
+    #[test]
+    fn the_padding_of_a_square_is_in_no_feature_and_no_cell() {
+        // The photo is the top half, and each of four tokens predicts its own quarter.
+        let centred = [[0.25, 0.25, 0.5, 0.5], [0.75, 0.25, 0.5, 0.5], [0.25, 0.75, 0.5, 0.5], [0.75, 0.75, 0.5, 0.5]];
+        let tokens = Tensor::from_slice(&[1f32, 3.0, 100.0, 100.0]).view([1, 4, 1]);
+        let extent = Some(boxes(&[[1.0, 0.5, 1.0, 0.5]]));
+        let seen = Seen { map: tokens.view([1, 2, 2, 1]), tokens, boxes: boxes(&centred), extent };
+        let wanted = boxes(&[[0.5, 0.0, 1.0, 1.0], [0.5, 0.5, 0.5, 0.5]]);
+        assert_near(&Pooling::Tokens.features(&seen, &wanted), &[3.0, 2.0]);
+        assert_near(&Pooling::grid(&seen, &boxes(&[[0.0, 0.5, 1.0, 1.0]])), &[2.0]);
     }
 
     #[test]

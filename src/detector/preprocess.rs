@@ -13,6 +13,7 @@ use tch::{Kind, Tensor};
 
 use super::files::read_json;
 use super::linear::Target;
+use super::padded_square;
 use crate::device::upload;
 use crate::error::{Context, Result, bail};
 
@@ -33,9 +34,29 @@ pub(crate) struct Input {
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(untagged, expecting = "expected shortest_edge and longest_edge, max_width and max_height, or width and height")]
 pub(super) enum Fit {
-    Edges { shortest_edge: u32, longest_edge: u32 },
-    Within { max_width: u32, max_height: u32 },
-    Stretch { width: u32, height: u32 },
+    Edges {
+        shortest_edge: u32,
+        longest_edge: u32,
+    },
+    Within {
+        max_width: u32,
+        max_height: u32,
+    },
+    Stretch {
+        width: u32,
+        height: u32,
+    },
+    /// Padded with black, on its right or below.
+    #[serde(skip)]
+    PaddedSquare {
+        side: u32,
+    },
+    /// Each side is a whole number of patches, as near to the photo's shape as that allows.
+    #[serde(skip)]
+    Patches {
+        longer_side: u32,
+        patch: u32,
+    },
 }
 
 impl Fit {
@@ -45,6 +66,7 @@ impl Fit {
             Self::Edges { shortest_edge, longest_edge } => [shortest_edge, longest_edge],
             Self::Within { max_width, max_height } => [max_height, max_width],
             Self::Stretch { width, height } => [height, width],
+            Self::PaddedSquare { side } | Self::Patches { longer_side: side, .. } => [side; 2],
         }
     }
 
@@ -64,6 +86,8 @@ impl Fit {
             Self::Edges { .. } => Self::Edges { shortest_edge: size, longest_edge: other as u32 },
             Self::Within { .. } => Self::Within { max_height: size, max_width: other as u32 },
             Self::Stretch { .. } => Self::Stretch { height: size, width: other as u32 },
+            Self::PaddedSquare { .. } => Self::PaddedSquare { side: size },
+            Self::Patches { patch, .. } => Self::Patches { longer_side: size, patch },
         })
     }
 
@@ -72,6 +96,11 @@ impl Fit {
         let [width, height] = photo.map(f64::from);
         let size = match self {
             Self::Stretch { width, height } => return [width, height],
+            Self::PaddedSquare { side } => return [side; 2],
+            Self::Patches { longer_side, patch } => {
+                let patches = f64::from(longer_side / patch) / width.max(height);
+                [width, height].map(|side| (side * patches).round().max(1.0) * f64::from(patch))
+            }
             Self::Within { max_width, max_height } => {
                 let scale = (f64::from(max_width) / width).min(f64::from(max_height) / height);
                 [width * scale, height * scale]
@@ -153,7 +182,8 @@ impl Preprocess {
         let mut saved: Saved = read_json(path)?;
         let saved = saved.image_processor.take().map_or(saved, |nested| *nested);
         let file = path.display();
-        if saved.do_center_crop == Some(true) {
+        // A backbone's processor crops for classification, and only its colours are taken.
+        if saved.do_center_crop == Some(true) && !matches!(self.fit, Fit::Patches { .. }) {
             bail!("{file}: do_center_crop is true, but a detector must see the whole photo"; "set it to false");
         }
         let fit = match (self.fit, saved.size) {
@@ -172,6 +202,11 @@ impl Preprocess {
             Some(3) => Filter::Bicubic,
             Some(other) => bail!("{file}: resample is {other}, expected 1 (Lanczos), 2 (bilinear) or 3 (bicubic)"),
         };
+        if matches!(fit, Fit::PaddedSquare { .. })
+            && (saved.do_pad == Some(false) || !matches!(filter, Filter::Bilinear))
+        {
+            bail!("{file}: OWLv2 is given a padded square, resized bilinearly"; "set do_pad to true, and resample to 2");
+        }
         let (mean, std) = match saved.do_normalize {
             Some(false) => ([0.0; 3], [1.0; 3]),
             _ => (saved.image_mean.unwrap_or(self.mean), saved.image_std.unwrap_or(self.std)),
@@ -190,6 +225,9 @@ impl Preprocess {
             bail!("the photo is {} by {} pixels", photo[0], photo[1]);
         }
         let size = self.fit.apply(photo);
+        if let Fit::PaddedSquare { side } = self.fit {
+            return Ok(Input { pixels: padded_square::resize(image, side), size, photo });
+        }
         let mut pixels = vec![0; size[0] as usize * size[1] as usize * 3];
         let from = TypedImageRef::<U8x3>::from_buffer(photo[0], photo[1], image).context("resizing")?;
         let mut to = TypedImage::<U8x3>::from_buffer(size[0], size[1], &mut pixels).context("resizing")?;
@@ -200,6 +238,14 @@ impl Preprocess {
         }));
         Resizer::new().resize_typed(&from, &mut to, &options).context("resizing")?;
         Ok(Input { pixels, size, photo })
+    }
+
+    /// See [`super::Seen::extent`].
+    pub(super) fn extent(&self, inputs: &[&Input], device: tch::Device) -> Option<Tensor> {
+        let shares = inputs.iter().flat_map(|&&Input { photo: [width, height], .. }| {
+            [width, height, width, height].map(|side| side as f32 / width.max(height) as f32)
+        });
+        matches!(self.fit, Fit::PaddedSquare { .. }).then(|| upload(&Vec::from_iter(shares), &[-1, 1, 4], device))
     }
 
     /// Inputs of one size as `[images, height, width, 3]`. Pixels travel to the device as bytes.
@@ -226,6 +272,8 @@ impl Display for Preprocess {
             Fit::Edges { .. } => write!(f, "shorter side {size}, longer at most {other}")?,
             Fit::Within { .. } => write!(f, "within {other}x{size}")?,
             Fit::Stretch { .. } => write!(f, "stretched to {other}x{size}")?,
+            Fit::PaddedSquare { .. } => write!(f, "a padded square of {size}")?,
+            Fit::Patches { patch, .. } => write!(f, "longer side {size}, in patches of {patch}")?,
         }
         self.canvas.iter().try_for_each(|[width, height]| write!(f, ", padded to {width}x{height}"))?;
         let filter = match self.filter {
@@ -256,6 +304,15 @@ mod tests {
         assert_eq!(DETR.apply([640, 480]), [1066, 800]);
         assert_eq!(DETR.apply([360, 640]), [750, 1333]);
         assert_eq!(DETR.apply([9000, 1]), [1333, 1]);
+    }
+
+    #[test]
+    fn each_side_is_the_nearest_whole_number_of_patches() {
+        let fit = Fit::Patches { longer_side: 448, patch: 14 };
+        assert_eq!(
+            [[640, 480], [427, 640], [9000, 1]].map(|photo| fit.apply(photo)),
+            [[448, 336], [294, 448], [448, 14]]
+        );
     }
 
     #[test]

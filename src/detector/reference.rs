@@ -20,14 +20,19 @@ struct Reference {
     confident: Vec<(String, f32, BBox)>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Sample {
     width: u32,
     height: u32,
     /// Of every so many candidates.
     every: i64,
+    /// Whether each side resizes the part for itself after all.
+    resized: bool,
     boxes: Vec<Vec<f32>>,
     logits: Vec<Vec<f32>>,
+    /// Of a network that has no candidates.
+    map: Vec<Vec<f32>>,
 }
 
 /// As in the script.
@@ -48,23 +53,32 @@ impl Reference {
         let class_layer = checkpoint.class_layer(&vocabulary(&self.prompts), &device).unwrap();
         let picture = image::open(in_project("tests/reference/picture.png")).unwrap();
         let input = checkpoint.preprocess().apply(&picture.crop_imm(0, 0, part[0], part[1]).to_rgb8()).unwrap();
-        (checkpoint.load(Some(&class_layer), &device).unwrap(), class_layer.labels, input)
+        let detector = checkpoint.load(class_layer.as_ref(), &device).unwrap();
+        (detector, class_layer.map_or(Vec::new(), |layer| layer.labels), input)
     }
 
     fn check_same_pixels(&self, name: &str) {
         assert!(!self.same_pixels.is_empty());
-        for &Sample { width, height, every, ref boxes, ref logits } in &self.same_pixels {
-            let (detector, _, input) =
-                self.prepare(name, &Options { size: Some(height), ..Options::default() }, [width, height]);
-            assert_eq!(input.size, [width, height]);
+        for &Sample { width, height, every, resized, ref boxes, ref logits, ref map } in &self.same_pixels {
+            let size = (!resized).then_some(if map.is_empty() { height } else { height.max(width) });
+            let (detector, _, input) = self.prepare(name, &Options { size, ..Options::default() }, [width, height]);
+            assert_eq!(input.size == [width, height], !resized);
             let found = detector.network.forward(&detector.preprocess.normalised(&[&input], detector.target)).unwrap();
             let error = |found: &tch::Tensor, expected: &[Vec<f32>]| {
                 largest_difference(&download(&found.slice(1, 0, None, every)), &expected.concat())
             };
+            if !map.is_empty() {
+                let tokens = error(&found.map.flatten(1, 2), map);
+                println!("{name} at {width}x{height}: tokens within {tokens:.1e}");
+                assert!(tokens < 1e-3);
+                continue;
+            }
             let (boxes, logits) =
                 (error(&found.boxes, boxes), error(&detector.proposer.unwrap().logits(&found.tokens), logits));
             println!("{name} at {width}x{height}: boxes within {boxes:.1e}, logits within {logits:.1e}");
-            assert!(boxes < 1e-3 && logits < 1e-2);
+            // Our resized pixels are rounded to bytes, and those of transformers are not.
+            let slack = if resized { 10.0 } else { 1.0 };
+            assert!(boxes < 1e-3 * slack && logits < 1e-2 * slack);
         }
     }
 
@@ -104,6 +118,12 @@ fn detr_agrees_with_transformers() {
     reference.check_confident(name, &Options::default(), 0.02);
 }
 
+#[test]
+#[ignore = "downloads DINOv2"]
+fn dinov2_agrees_with_transformers() {
+    Reference::of("dinov2").check_same_pixels("facebook/dinov2-small");
+}
+
 mod interop {
     use std::process::Command;
     use std::{env, fs};
@@ -119,7 +139,7 @@ mod interop {
         let output = script.output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         let layouts: Vec<_> = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path()).collect();
-        assert_eq!(layouts.len(), 6);
+        assert_eq!(layouts.len(), 10);
         for layout in layouts {
             read_json::<Reference>(&layout.join("reference.json")).unwrap().check_same_pixels(layout.to_str().unwrap());
         }

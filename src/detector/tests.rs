@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tch::{Kind, Tensor};
 use tempfile::TempDir;
 
-use self::tiny_detector::{write_detr, write_owlvit};
+use self::tiny_detector::{write_detr, write_dinov2, write_owlv2, write_owlvit};
 use super::linear::Target;
 use super::*;
 use crate::cache::{ClassLayer, ImageFeatures};
@@ -19,7 +19,7 @@ use crate::device::{Compute, Counter, Device, DeviceChoice};
 use crate::scene::{BBox, Vocabulary};
 
 type Write = fn(&Path, u64);
-const BOTH: [Write; 2] = [write_owlvit, write_detr];
+const DETECTORS: [Write; 3] = [write_owlvit, write_detr, write_owlv2];
 
 pub(super) fn cpu() -> Device {
     Device::open(Compute { device: DeviceChoice::Cpu, memory: None }, &()).unwrap()
@@ -44,13 +44,13 @@ fn find(folder: &TempDir, options: &Options) -> Result<Checkpoint> {
     Checkpoint::find(folder.path().to_str().unwrap(), None, options, &())
 }
 
-fn class_layer(checkpoint: &Checkpoint) -> Result<ClassLayer> {
+fn class_layer(checkpoint: &Checkpoint) -> Result<Option<ClassLayer>> {
     checkpoint.class_layer(&vocabulary(&["circle", "square"]), &cpu())
 }
 
 fn load(folder: &TempDir, options: &Options) -> Result<(Checkpoint, Detector)> {
     let checkpoint = find(folder, options)?;
-    let detector = checkpoint.load(Some(&class_layer(&checkpoint)?), &cpu())?;
+    let detector = checkpoint.load(class_layer(&checkpoint)?.as_ref(), &cpu())?;
     Ok((checkpoint, detector))
 }
 
@@ -75,7 +75,7 @@ fn edit_config(folder: &TempDir, pointer: &str, value: Value) {
 
 #[test]
 fn outputs_have_the_declared_layout_and_lie_inside_the_photo() {
-    for write in BOTH {
+    for write in DETECTORS {
         let (folder, options) = (folder(write), Options { detections: Some(3), ..Options::default() });
         let layout = find(&folder, &options).unwrap().layout();
         let crowd: Vec<_> = (0..600).map(|i| BBox::new(i as f32 / 10.0, 5.0, 70.0, 40.0)).collect();
@@ -92,7 +92,7 @@ fn outputs_have_the_declared_layout_and_lie_inside_the_photo() {
 
 #[test]
 fn an_annotated_box_is_pooled_as_the_same_detected_box_is() {
-    for write in BOTH {
+    for write in DETECTORS {
         let (folder, options, photo) = (folder(write), Options::default(), flag(90, 50, true));
         let found = detect(&folder, &options, &photo, &[]);
         let boxes: Vec<_> = found.detections.iter().map(|detection| detection.bbox).collect();
@@ -103,9 +103,13 @@ fn an_annotated_box_is_pooled_as_the_same_detected_box_is() {
 
 #[test]
 fn features_and_the_grid_follow_what_is_where() {
-    let folder = folder(write_owlvit);
+    [write_owlvit, write_owlv2, write_dinov2].map(folder).into_iter().for_each(check_what_is_where);
+}
+
+/// The photo is wide, so that a square of it is padded.
+fn check_what_is_where(folder: TempDir) {
     let sides = [BBox::new(10.0, 30.0, 40.0, 60.0), BBox::new(60.0, 30.0, 90.0, 60.0)];
-    let [one, other] = [true, false].map(|red| detect(&folder, &Options::default(), &flag(100, 100, red), &sides));
+    let [one, other] = [true, false].map(|red| detect(&folder, &Options::default(), &flag(100, 75, red), &sides));
     let ((red, blue), red_moved) = (one.annotated_features.split_at(32), &other.annotated_features[32..]);
     assert!(largest_difference(red, red_moved) < largest_difference(red, blue) / 3.0);
     let from_top_left =
@@ -125,7 +129,7 @@ fn a_batch_may_mix_sizes() {
 
 #[test]
 fn given_boxes_get_the_same_features_whether_or_not_any_are_proposed() {
-    for write in BOTH {
+    for write in DETECTORS {
         let (folder, photo, boxes) = (folder(write), flag(90, 50, true), [BBox::new(10.0, 10.0, 40.0, 40.0)]);
         let checkpoint = find(&folder, &Options::default()).unwrap();
         let input = checkpoint.preprocess().apply(&photo).unwrap();
@@ -156,7 +160,7 @@ fn the_host_waits_once_a_batch_and_a_larger_batch_takes_no_more_operations_to_po
 #[test]
 fn whole_batches_of_plain_operators_agree_in_single_and_half_precision() {
     let boxes = [BBox::new(10.0, 10.0, 40.0, 40.0), BBox::new(30.0, 5.0, 80.0, 45.0)];
-    for write in BOTH {
+    for write in DETECTORS.into_iter().chain([write_dinov2 as Write]) {
         let folder = folder(write);
         let (checkpoint, detector) = load(&folder, &Options::default()).unwrap();
         let inputs = [true, false].map(|red| checkpoint.preprocess().apply(&flag(90, 50, red)).unwrap());
@@ -164,7 +168,7 @@ fn whole_batches_of_plain_operators_agree_in_single_and_half_precision() {
         for (kind, tolerance) in [(Kind::Float, 1e-3), (Kind::Half, 0.05)] {
             let target = Target { kind, ..Target::plain(tch::Device::Cpu) };
             let together =
-                checkpoint.load_for(Some(&class_layer(&checkpoint).unwrap()), target).unwrap().detect(&batch, 2);
+                checkpoint.load_for(class_layer(&checkpoint).unwrap().as_ref(), target).unwrap().detect(&batch, 2);
             for (a, b) in together.unwrap().iter().zip(detector.detect(&batch, 1).unwrap()) {
                 assert!(largest_difference(&a.annotated_features, &b.annotated_features) < tolerance);
                 assert!(largest_difference(&a.grid, &b.grid) < tolerance);
@@ -190,7 +194,8 @@ fn checkpoints_in_half_precision_load() {
 fn a_prompt_is_embedded_alike_in_any_vocabulary() {
     let folder = folder(write_owlvit);
     let checkpoint = find(&folder, &Options::default()).unwrap();
-    let embed = |classes: &[String]| checkpoint.class_layer(&vocabulary(classes), &cpu()).unwrap().embeddings.values;
+    let embed =
+        |classes: &[String]| checkpoint.class_layer(&vocabulary(classes), &cpu()).unwrap().unwrap().embeddings.values;
     let mut classes: Vec<_> = (0..1700).rev().map(|i| format!("thing {i}")).collect();
     classes.extend(["<|endoftext|> 猫".into(), String::new(), "long ".repeat(100)]);
     let all = embed(&classes);
@@ -202,7 +207,7 @@ fn a_prompt_is_embedded_alike_in_any_vocabulary() {
 
 #[test]
 fn an_origin_gives_its_options_back_and_follows_the_weights_but_not_the_folder() {
-    let options = Options { size: Some(96), detections: Some(7), int8: true, made_with: None };
+    let options = Options { size: Some(96), detections: Some(7), int8: true, ..Options::default() };
     let here = folder(write_owlvit);
     let origin = find(&here, &options).unwrap().origin();
     assert_eq!(Options { made_with: None, ..Options::from_origin(&origin) }, options);
@@ -259,20 +264,20 @@ fn assert_refused<T>(outcome: Result<T>, words: &str) {
 #[test]
 fn a_config_that_does_not_fit_the_weights_names_the_tensor_or_the_key() {
     for (write, pointer, value, words) in [
-        (BOTH[0], "/vision_config/num_hidden_layers", json!(2), "no tensor owlvit.vision_model.encoder.layers.1."),
+        (DETECTORS[0], "/vision_config/num_hidden_layers", json!(2), "no tensor owlvit.vision_model.encoder.layers.1."),
         (
-            BOTH[0],
+            DETECTORS[0],
             "/text_config/intermediate_size",
             json!(8),
             "fc1.weight has shape [32, 32], where config.json implies [8, 32]",
         ),
-        (BOTH[0], "/vision_config/num_attention_heads", json!(0), "num_attention_heads is 0"),
-        (BOTH[0], "/vision_config/patch_size", json!(0), "patch_size is 0"),
-        (BOTH[0], "/text_config/hidden_size", json!("wide"), "text_config.hidden_size"),
-        (BOTH[0], "/model_type", json!("yolos"), "model_type \"yolos\""),
-        (BOTH[1], "/id2label", json!({"0": "cat"}), "class_labels_classifier.weight has shape [4, 32]"),
-        (BOTH[1], "/id2label", json!({"0": "cat", "1": "dog", "5": "eel"}), "id2label has no label 2"),
-        (BOTH[1], "/backbone_config/model_type", json!("swin"), "the backbone is \"swin\""),
+        (DETECTORS[0], "/vision_config/num_attention_heads", json!(0), "num_attention_heads is 0"),
+        (DETECTORS[0], "/vision_config/patch_size", json!(0), "patch_size is 0"),
+        (DETECTORS[0], "/text_config/hidden_size", json!("wide"), "text_config.hidden_size"),
+        (DETECTORS[0], "/model_type", json!("yolos"), "model_type \"yolos\""),
+        (DETECTORS[1], "/id2label", json!({"0": "cat"}), "class_labels_classifier.weight has shape [4, 32]"),
+        (DETECTORS[1], "/id2label", json!({"0": "cat", "1": "dog", "5": "eel"}), "id2label has no label 2"),
+        (DETECTORS[1], "/backbone_config/model_type", json!("swin"), "the backbone is \"swin\""),
     ] {
         let folder = folder(write);
         edit_config(&folder, pointer, value);

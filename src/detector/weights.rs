@@ -50,19 +50,24 @@ impl Weights {
     }
 
     pub fn at(&self, module: &str) -> Module<'_> {
-        Module { weights: self, path: module.into() }
+        self.root().at(module)
+    }
+
+    pub fn root(&self) -> Module<'_> {
+        Module { weights: self, prefix: String::new() }
     }
 }
 
 /// The tensors under one dotted name.
 pub(super) struct Module<'a> {
     weights: &'a Weights,
-    path: String,
+    /// Empty, or ending in a dot.
+    prefix: String,
 }
 
 impl Module<'_> {
     pub fn at(&self, name: impl Display) -> Self {
-        Self { weights: self.weights, path: format!("{}.{name}", self.path) }
+        Self { weights: self.weights, prefix: format!("{}{name}.", self.prefix) }
     }
 
     /// For a module that transformers has renamed: `renamed` if the file has it, else `usual`.
@@ -72,18 +77,18 @@ impl Module<'_> {
 
     /// For tensors that transformers has moved down a level: the module `name` if the file has it, else this one.
     pub fn within(&self, name: &str) -> Self {
-        if self.has(name) { self.at(name) } else { self.weights.at(&self.path) }
+        if self.has(name) { self.at(name) } else { Self { weights: self.weights, prefix: self.prefix.clone() } }
     }
 
-    fn has(&self, module: &str) -> bool {
-        let prefix = format!("{}.{module}.", self.path);
+    pub fn has(&self, module: &str) -> bool {
+        let prefix = format!("{}{module}.", self.prefix);
         self.weights.index.tensors().keys().any(|name| name.starts_with(&prefix))
     }
 
     /// A copy on the CPU, in f32.
     pub fn tensor(&self, name: &str, shape: &[i64]) -> Result<Tensor> {
         let Weights { path, index, data_start, .. } = self.weights;
-        let (file, name) = (path.display(), format!("{}.{name}", self.path));
+        let (file, name) = (path.display(), format!("{}{name}", self.prefix));
         let Some(info) = index.info(&name) else {
             bail!("{file} has no tensor {name}"; "the weights must be a whole detector's, saved with this config.json");
         };

@@ -1,24 +1,27 @@
 //! Photos through the detector into the cache, doing only what is missing.
 
+pub(crate) mod given;
 mod pipeline;
 mod plan;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use serde::Serialize;
 
-use crate::cache::{ClassLayer, Entry, Header, Layout, Origin, Outcome, Part, Skipped, Source, Storage, Writer};
-use crate::dataset::Dataset;
+use crate::cache::{Boxes, ClassLayer, Entry, Header, Layout, Origin, Outcome, Part, Skipped, Source, Storage, Writer};
+use crate::dataset::detections::{self, Known};
+use crate::dataset::{Dataset, ReadOptions};
 use crate::detector::{self, Checkpoint};
 use crate::device::{Device, guard};
-use crate::error::{Error, Result};
-use crate::progress::Progress;
+use crate::error::{Error, Result, bail};
+use crate::progress::{Progress, Reworded};
 use crate::scene::Dropped;
 use crate::store::checksum;
 use crate::text::count;
-pub(crate) use pipeline::{Runner, stream};
+use given::Given;
+pub(crate) use pipeline::{Photo, Runner, stream};
 use plan::Plan;
 
 /// The `--detector` that caches boxes alone.
@@ -30,12 +33,37 @@ const WRITE_BEHIND: usize = 256;
 pub(crate) struct Options {
     pub detector: String,
     pub detector_options: detector::Options,
+    pub boxes: Option<GivenBoxes>,
     pub storage: Storage,
     pub part: Part,
     /// Redo the images whose detections were picked under other prompts.
     pub redetect: bool,
     pub shard_images: usize,
     pub source: Source,
+}
+
+/// The user's own detections, to store in place of the detector's.
+pub(crate) struct GivenBoxes {
+    path: PathBuf,
+    read: ReadOptions,
+    options: detections::Options,
+}
+
+impl GivenBoxes {
+    /// It fails if there are options for detections, and no detections.
+    pub fn new(path: Option<PathBuf>, read: ReadOptions, options: detections::Options) -> Result<Option<Self>> {
+        match path {
+            Some(path) => Ok(Some(Self { path, read, options })),
+            None => options.check(None).map(|()| None),
+        }
+    }
+
+    fn read(&self, dataset: &Dataset, most: Option<usize>, progress: &dyn Progress) -> Result<Given> {
+        // The plain flags are the dataset's.
+        let reader = Reworded { progress, reword: |advice| advice.replace("--box-", "--detection-box-") };
+        let boxes = detections::read(&self.path, (&self.read, &self.options), &Known::of(dataset), &reader);
+        Given::new(boxes.map_err(|error| reader.error(error))?, most, dataset, progress)
+    }
 }
 
 /// Counts of this part's images.
@@ -47,7 +75,7 @@ pub(crate) struct Report {
     pub skipped: usize,
     pub seconds: f64,
     pub annotated_boxes: usize,
-    /// Annotated boxes with a detection at IoU 0.5 or more; `None` without a detector.
+    /// Annotated boxes with a detection at IoU 0.5 or more; `None` without detections.
     pub boxes_found: Option<usize>,
     pub peak_memory_bytes: u64,
     /// Of the whole dataset.
@@ -65,14 +93,20 @@ pub(crate) fn extract(
     if options.detector != NO_DETECTOR || dataset.scenes.iter().all(|scene| scene.size.is_none()) {
         dataset.need_photos(progress)?;
     }
+    let most = options.detector_options.detections;
+    if most == Some(0) {
+        bail!("--detections is 0, expected 1 or more");
+    }
+    let given = options.boxes.as_ref().map(|boxes| boxes.read(&dataset, most, progress)).transpose()?;
+    let (given_boxes, given) = (given.is_some(), given.unwrap_or_default());
     let made_with =
         Header::read(dir).ok().and_then(|header| detector::Options::from_origin(&header.detector).made_with);
-    let detector_options = detector::Options { made_with, ..options.detector_options };
+    let detector_options = detector::Options { made_with, given_boxes, ..options.detector_options };
     let checkpoint = (options.detector != NO_DETECTOR)
         .then(|| Checkpoint::find(&options.detector, None, &detector_options, progress).map(Arc::new))
         .transpose()?;
-    let (origin, layout) =
-        checkpoint.as_ref().map_or((Origin::none(), Layout::default()), |c| (c.origin(), c.layout()));
+    let none = if given_boxes { Origin::none().with_given_boxes(most) } else { Origin::none() };
+    let (origin, layout) = checkpoint.as_ref().map_or((none, Layout::default()), |c| (c.origin(), c.layout()));
     let prompted = checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.is_prompted());
     let prompts = prompted.then(|| (&dataset.vocabulary.classes, dataset.vocabulary.class_prompts()));
     let prompts = checksum(serde_json::json!(prompts).to_string().as_bytes());
@@ -81,13 +115,14 @@ pub(crate) fn extract(
 
     let images: Vec<usize> =
         (0..dataset.scenes.len()).filter(|&i| options.part.holds(&dataset.scenes[i].image)).collect();
+    let job = Job { writer: &writer, dataset: &dataset, given: &given, shard_images: options.shard_images, progress };
     let (plan, class_layer) = match &checkpoint {
         Some(checkpoint) => {
-            let mut plan = Plan::for_photos(&writer, &dataset, &images, options.redetect, progress);
-            let layer = detect(checkpoint, &writer, &dataset, &mut plan, options.shard_images, device, progress)?;
-            (plan, Some(layer))
+            let mut plan = Plan::for_photos(&writer, &dataset, &given, &images, options.redetect, progress);
+            let layer = job.detect(checkpoint, &mut plan, device)?;
+            (plan, layer)
         }
-        None => (store_boxes(&writer, &dataset, &images, options.shard_images, progress)?, None),
+        None => (job.store_boxes(&images)?, None),
     };
     if plan.older_prompts > 0 {
         progress.note(&format!(
@@ -105,6 +140,9 @@ pub(crate) fn extract(
         source: options.source,
     })?;
     let scenes = || images.iter().map(|&i| &dataset.scenes[i]);
+    let mut dropped = dataset.dropped.clone();
+    dropped.add_all(&given.dropped);
+    let has_detections = header.layout().boxes != Boxes::Annotated;
     Ok(Report {
         images: images.len(),
         extracted: images.len() - reused - skipped,
@@ -112,72 +150,76 @@ pub(crate) fn extract(
         skipped,
         seconds: started.elapsed().as_secs_f64(),
         annotated_boxes: scenes().map(|scene| scene.objects.len()).sum(),
-        boxes_found: checkpoint.map(|_| scenes().map(|scene| cache.boxes_found(scene)).sum()),
+        boxes_found: has_detections.then(|| scenes().map(|scene| cache.boxes_found(scene)).sum()),
         peak_memory_bytes: device.peak()?,
-        dropped: dataset.dropped.clone(),
+        dropped,
     })
 }
 
-/// Runs the plan's images through the detector, which is loaded only if there are any.
-fn detect(
-    checkpoint: &Arc<Checkpoint>,
-    writer: &Writer,
-    dataset: &Dataset,
-    plan: &mut Plan,
+#[derive(Clone, Copy)]
+struct Job<'a> {
+    writer: &'a Writer,
+    dataset: &'a Dataset,
+    given: &'a Given,
     shard_images: usize,
-    device: &Device,
-    progress: &dyn Progress,
-) -> Result<ClassLayer> {
-    if plan.todo.is_empty() {
-        return writer
-            .reusable_class_layer()
-            .map_or_else(|| guard(|| checkpoint.class_layer(&dataset.vocabulary, device)), Ok);
-    }
-    let jobs: Vec<_> =
-        plan.todo.iter().filter_map(|&i| Some((dataset.photos()[i].as_deref()?, &dataset.scenes[i]))).collect();
-    let mut runner = Runner::load(checkpoint.clone(), &dataset.vocabulary, device)?;
-    let class_layer = runner.class_layer().clone();
-    let mut shards = writer.shards(&class_layer.labels, shard_images)?;
-    progress.begin("extracting", plan.todo.len() as u64, "photos");
-    let (sender, entries) = mpsc::sync_channel(WRITE_BEHIND);
-    let (detected, written) = std::thread::scope(|scope| {
-        // Whatever stops the work, the images that are done are worth keeping.
-        let writing =
-            scope.spawn(move || entries.into_iter().try_for_each(|entry| shards.push(entry)).and(shards.flush()));
-        let detected = stream(&mut runner, &jobs, dataset.exif, progress, move |scene, entry| match entry {
-            Ok(entry) => sender.send(entry).map_err(Error::new),
-            Err(error) => {
-                plan.skipped.push(Skipped::warn(scene, error, progress));
-                Ok(())
-            }
-        });
-        (detected, writing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    });
-    progress.end();
-    written.and(detected)?;
-    Ok(class_layer)
+    progress: &'a dyn Progress,
 }
 
-fn store_boxes(
-    writer: &Writer,
-    dataset: &Dataset,
-    images: &[usize],
-    shard_images: usize,
-    progress: &dyn Progress,
-) -> Result<Plan> {
-    let mut plan = Plan::default();
-    let mut shards = writer.shards(&[], shard_images)?;
-    for scene in images.iter().map(|&i| &dataset.scenes[i]) {
-        let Some(size) = scene.size else {
-            plan.skipped.push(Skipped::warn(scene, "neither the annotations nor a photo give its size", progress));
-            continue;
-        };
-        let entry = Entry::of_boxes(scene, size);
-        match writer.reusable(&entry.name, &entry.photo, &entry.annotated) {
-            Some(_) => plan.reused += 1,
-            None => shards.push(entry)?,
+impl Job<'_> {
+    /// Runs the plan's images through the detector, which is loaded only if there are any.
+    fn detect(self, checkpoint: &Arc<Checkpoint>, plan: &mut Plan, device: &Device) -> Result<Option<ClassLayer>> {
+        let Self { writer, dataset, given, progress, .. } = self;
+        if plan.todo.is_empty() {
+            let anew = || guard(|| checkpoint.class_layer(&dataset.vocabulary, device));
+            return writer.reusable_class_layer().map_or_else(anew, |layer| Ok(Some(layer)));
         }
+        let scenes = plan.todo.iter().map(|&i| &dataset.scenes[i]);
+        let scenes = Vec::from_iter(scenes.map(|scene| given::with_boxes_of(scene, given.of(scene))));
+        let jobs =
+            plan.todo.iter().zip(&scenes).filter_map(|(&i, scene)| Some((dataset.photos()[i].as_deref()?, scene)));
+        let jobs = Vec::from_iter(jobs);
+        let mut runner = Runner::load(checkpoint.clone(), Some(&dataset.vocabulary), device)?;
+        let is_given = checkpoint.layout().boxes == Boxes::Given;
+        let mut shards = writer.shards(if is_given { &given.labels } else { runner.labels() }, self.shard_images)?;
+        progress.begin("extracting", plan.todo.len() as u64, "photos");
+        let (sender, entries) = mpsc::sync_channel(WRITE_BEHIND);
+        let (detected, written) = std::thread::scope(|scope| {
+            // Whatever stops the work, the images that are done are worth keeping.
+            let writing =
+                scope.spawn(move || entries.into_iter().try_for_each(|entry| shards.push(entry)).and(shards.flush()));
+            let detected = stream(&mut runner, &jobs, dataset.exif, progress, move |scene, entry| match entry {
+                Ok(entry) if is_given => sender.send(given::take_apart(entry, given.of(scene))).map_err(Error::new),
+                Ok(entry) => sender.send(entry).map_err(Error::new),
+                Err(error) => {
+                    plan.skipped.push(Skipped::warn(scene, error, progress));
+                    Ok(())
+                }
+            });
+            (detected, writing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        });
+        progress.end();
+        written.and(detected)?;
+        Ok(runner.class_layer().cloned())
     }
-    shards.flush()?;
-    Ok(plan)
+
+    fn store_boxes(self, images: &[usize]) -> Result<Plan> {
+        let Self { writer, dataset, given, progress, .. } = self;
+        let mut plan = Plan::default();
+        let mut shards = writer.shards(&given.labels, self.shard_images)?;
+        for scene in images.iter().map(|&i| &dataset.scenes[i]) {
+            let (Some(size), None) = (scene.size, given.misfit(scene)) else {
+                let why = given.misfit(scene).unwrap_or("neither the annotations nor a photo give its size".into());
+                plan.skipped.push(Skipped::warn(scene, why, progress));
+                continue;
+            };
+            let mut entry = Entry::of_boxes(scene, size);
+            entry.features.detections = given.of(scene).to_vec();
+            match writer.reusable(&entry.name, &entry.photo, &entry.annotated) {
+                Some((stored, _)) if given.are_stored(scene, &stored) => plan.reused += 1,
+                _ => shards.push(entry)?,
+            }
+        }
+        shards.flush()?;
+        Ok(plan)
+    }
 }

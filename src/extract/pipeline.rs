@@ -1,8 +1,10 @@
 //! Running the detector, with photos decoded ahead of it.
 
+use std::borrow::Cow;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 
+use image::RgbImage;
 use rayon::prelude::*;
 
 use crate::cache::{ClassLayer, Entry, ImageFeatures};
@@ -27,7 +29,7 @@ const ONE_PHOTO: &str = "the detector and one photo";
 /// A loaded detector that sizes its batches to the memory budget.
 pub(crate) struct Runner {
     checkpoint: Arc<Checkpoint>,
-    class_layer: ClassLayer,
+    class_layer: Option<ClassLayer>,
     device: Device,
     /// `None` after it has been unloaded to find out how much memory it needs.
     detector: Option<Detector>,
@@ -41,16 +43,29 @@ struct Decoded {
     input: Input,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) enum Photo<'a> {
+    File(&'a Path, Exif),
+    Pixels(&'a RgbImage),
+}
+
+impl Decoded {
+    fn into_entry(self, scene: &Scene, features: ImageFeatures) -> Entry {
+        Entry { name: scene.image.clone(), photo: self.photo, size: self.size, annotated: self.annotated, features }
+    }
+}
+
 impl Runner {
-    pub fn load(checkpoint: Arc<Checkpoint>, vocabulary: &Vocabulary, device: &Device) -> Result<Self> {
+    /// Without a vocabulary it has no class layer, and only gives features.
+    pub fn load(checkpoint: Arc<Checkpoint>, vocabulary: Option<&Vocabulary>, device: &Device) -> Result<Self> {
         let load = |device: &Device| {
-            let class_layer = checkpoint.class_layer(vocabulary, device)?;
-            Ok((checkpoint.load(Some(&class_layer), device)?, class_layer))
+            let class_layer = vocabulary.map(|names| checkpoint.class_layer(names, device)).transpose()?.flatten();
+            Ok((checkpoint.load(class_layer.as_ref(), device)?, class_layer))
         };
         let (detector, class_layer) = load(device).map_err(|error: Error| match error.kind() {
             ErrorKind::OutOfMemory => device.too_small(ONE_PHOTO, |host| {
                 // A long photo costs some detectors most.
-                let blank = checkpoint.preprocess().apply(&image::RgbImage::new(1333, 800))?;
+                let blank = checkpoint.preprocess().apply(&RgbImage::new(1333, 800))?;
                 load(host)?.0.detect(&[(&blank, &[BBox::new(0.0, 0.0, 100.0, 100.0); 64])], 1).map(drop)
             }),
             _ => error,
@@ -59,22 +74,24 @@ impl Runner {
         Ok(Self { checkpoint, class_layer, device: device.clone(), detector: Some(detector), batch })
     }
 
-    /// Its labels number the detections.
-    pub fn class_layer(&self) -> &ClassLayer {
-        &self.class_layer
+    pub fn class_layer(&self) -> Option<&ClassLayer> {
+        self.class_layer.as_ref()
     }
 
-    /// One picture that is already decoded, with its scene's boxes.
-    #[cfg(feature = "python")]
-    pub fn describe(&mut self, picture: &image::RgbImage, scene: &Scene, progress: &dyn Progress) -> Result<Entry> {
-        let (input, annotated) = (self.checkpoint.preprocess().apply(picture)?, scene.boxes());
-        let features = self.detect(&[(&input, &annotated)], progress)?.remove(0);
-        let (photo, size) = (checksum(picture), picture.dimensions().into());
-        Ok(Entry { name: scene.image.clone(), photo, size, annotated, features })
+    /// What its own detections' labels number.
+    pub fn labels(&self) -> &[String] {
+        self.class_layer.as_ref().map_or(&[], |layer| &layer.labels)
+    }
+
+    /// One photo, with its scene's boxes.
+    pub fn describe(&mut self, photo: Photo, scene: &Scene, progress: &dyn Progress) -> Result<Entry> {
+        let decoded = decode(photo, scene, &self.checkpoint.preprocess())?;
+        let features = self.detect(&[(&decoded.input, &decoded.annotated)], progress)?.remove(0);
+        Ok(decoded.into_entry(scene, features))
     }
 
     fn detect(&mut self, photos: &[Job], progress: &dyn Progress) -> Result<Vec<ImageFeatures>> {
-        let load = |device: &Device| self.checkpoint.load(Some(&self.class_layer), device);
+        let load = |device: &Device| self.checkpoint.load(self.class_layer.as_ref(), device);
         let detector = self.detector.take().map_or_else(|| load(&self.device), Ok)?;
         let outcome = loop {
             match guard(|| detector.detect(photos, self.batch)) {
@@ -100,12 +117,17 @@ impl Runner {
     }
 }
 
-fn decode(path: &Path, scene: &Scene, exif: Exif, preprocess: &Preprocess) -> Result<Decoded> {
-    let bytes = std::fs::read(path).at(path)?;
-    let picture = photo::decode(&bytes, exif)?;
+fn decode(photo: Photo, scene: &Scene, preprocess: &Preprocess) -> Result<Decoded> {
+    let (hash, picture) = match photo {
+        Photo::File(path, exif) => {
+            let bytes = std::fs::read(path).at(path)?;
+            (checksum(&bytes), Cow::Owned(photo::decode(&bytes, exif)?))
+        }
+        Photo::Pixels(picture) => (checksum(picture), Cow::Borrowed(picture)),
+    };
     let size = [picture.width(), picture.height()];
     scene.size.map_or(Ok(()), |stated| photo::check_size(stated, size))?;
-    Ok(Decoded { photo: checksum(&bytes), size, annotated: scene.boxes(), input: preprocess.apply(&picture)? })
+    Ok(Decoded { photo: hash, size, annotated: scene.boxes(), input: preprocess.apply(&picture)? })
 }
 
 /// Runs each photo, with its scene's boxes, through the detector. `sink` gets the results in order; a photo that cannot
@@ -125,7 +147,8 @@ pub(crate) fn stream(
         let (sender, groups) = mpsc::sync_channel::<Vec<(&Scene, Result<Decoded>)>>(1);
         let decode_all = move || {
             jobs.chunks(group).try_for_each(|jobs| {
-                let decoded = jobs.par_iter().map(|&(path, scene)| (scene, decode(path, scene, exif, &preprocess)));
+                let decoded =
+                    jobs.par_iter().map(|&(path, scene)| (scene, decode(Photo::File(path, exif), scene, &preprocess)));
                 sender.send(decoded.collect()).ok()
             })
         };
@@ -140,10 +163,8 @@ pub(crate) fn stream(
             let photos: Vec<_> = readable.map(|decoded| (&decoded.input, decoded.annotated.as_slice())).collect();
             let mut features = runner.detect(&photos, progress)?.into_iter();
             for (scene, decoded) in group {
-                let entry = decoded.map(|Decoded { photo, size, annotated, .. }| {
-                    let features = features.next().expect("the detector gives one result a photo");
-                    Entry { name: scene.image.clone(), photo, size, annotated, features }
-                });
+                let mut next = || features.next().expect("the detector gives one result a photo");
+                let entry = decoded.map(|decoded| decoded.into_entry(scene, next()));
                 sink(scene, entry)?;
                 progress.advance(1);
             }

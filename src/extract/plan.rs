@@ -2,6 +2,7 @@
 
 use rayon::prelude::*;
 
+use super::given::Given;
 use crate::cache::{Skipped, Writer};
 use crate::dataset::Dataset;
 use crate::progress::Progress;
@@ -20,6 +21,7 @@ impl Plan {
     pub fn for_photos(
         writer: &Writer,
         dataset: &Dataset,
+        given: &Given,
         images: &[usize],
         redetect: bool,
         progress: &dyn Progress,
@@ -31,7 +33,9 @@ impl Plan {
             let path = photos[i].as_ref().filter(|_| writer.stored(&scene.image).is_some())?;
             let (image, same_prompts) =
                 writer.reusable(&scene.image, &checksum(&std::fs::read(path).ok()?), &scene.boxes())?;
-            (scene.size == Some(image.size)).then_some(same_prompts)
+            // Prompts play no part in detections that are given.
+            (scene.size == Some(image.size) && given.are_stored(scene, &image))
+                .then_some(same_prompts || !given.labels.is_empty())
         };
         progress.begin("comparing photos with the cache", images.len() as u64, "photos");
         let states: Vec<Option<bool>> =
@@ -43,6 +47,9 @@ impl Plan {
             match state {
                 _ if photos[i].is_none() => {
                     plan.skipped.push(Skipped::warn(&dataset.scenes[i], "its photo was not found", progress))
+                }
+                _ if let Some(why) = given.misfit(&dataset.scenes[i]) => {
+                    plan.skipped.push(Skipped::warn(&dataset.scenes[i], why, progress))
                 }
                 Some(same_prompts) if same_prompts || !redetect => {
                     plan.reused += 1;

@@ -1,9 +1,9 @@
 //! One task over some images of a labelled cache. Counters are kept, and predictions are not.
 
-use super::{Answer, Ranker, class_numbers};
+use super::{Answer, Guess, Ranker, Threshold, class_numbers};
 use crate::cache::LabelledCache;
 use crate::error::Result;
-use crate::metrics::{Evaluator, Rules, Seen, Summary};
+use crate::metrics::{Decisions, Evaluator, LEAST_JUDGED, Rules, Seen, Summary, mark_relations};
 use crate::model::Limit;
 use crate::progress::Progress;
 use crate::scene::{Scene, Task, Vocabulary};
@@ -22,7 +22,7 @@ pub(crate) struct Evaluation<'a> {
     pub seen: Option<&'a Seen>,
 }
 
-impl Evaluation<'_> {
+impl<'a> Evaluation<'a> {
     pub fn run(&self, task: Task, limit: &mut Limit, observe: Observer, progress: &dyn Progress) -> Result<Summary> {
         let (ours, theirs) = (&self.ranker.spec.vocabulary, self.data.labels().vocabulary());
         let class = class_numbers(self.ranker.spec, theirs);
@@ -43,8 +43,23 @@ impl Evaluation<'_> {
 
         let [mut by_head, mut by_prior] = [0, 1].map(|_| Evaluator::new(self.rules, theirs, self.seen));
         progress.begin(&format!("{task} on {}", self.split), self.images.len() as u64, "images");
-        self.ranker.each(self.data, self.images, task, &class, limit, progress, &mut |truth, answer| {
-            let (head, prior) = answer.map(|Answer { head, prior }| (to_theirs(head), prior.map(to_theirs))).unzip();
+        let mut decisions =
+            self.ranker.threshold.map(|asked| (asked.calibrator, Decisions::new(asked.min_probability)));
+        let lowered =
+            |asked: Threshold<'a>| Threshold { min_probability: asked.min_probability.min(LEAST_JUDGED), ..asked };
+        let ranker = Ranker { threshold: self.ranker.threshold.map(lowered), ..self.ranker.clone() };
+        ranker.each(self.data, self.images, task, &class, limit, progress, &mut |truth, answer| {
+            // An image without a relation is taken to be unannotated, as it is for recall.
+            if let Some((calibrator, decisions)) = decisions.as_mut().filter(|_| !truth.relations.is_empty()) {
+                let likely = |answer: &Answer| Scene { relations: answer.likely.clone(), ..answer.head.clone() };
+                let likely = answer.as_ref().map(likely).unwrap_or_default();
+                let probabilities =
+                    Vec::from_iter(likely.relations.iter().map(|one| calibrator.probability(&Guess::of(&likely, one))));
+                let (marks, support) = mark_relations(truth, &to_theirs(likely));
+                decisions.add(probabilities.into_iter().zip(marks), support);
+            }
+            let (head, prior) =
+                answer.map(|Answer { head, prior, .. }| (to_theirs(head), prior.map(to_theirs))).unzip();
             by_head.add(truth, head.as_ref());
             if self.ranker.with_prior {
                 by_prior.add(truth, prior.flatten().as_ref());
@@ -53,7 +68,9 @@ impl Evaluation<'_> {
             Ok(())
         })?;
         progress.end();
-        let summary = by_head.finish(self.split).with_task(task);
+        let mut summary = by_head.finish(self.split).with_task(task);
+        summary.about.object_labels = (task == Task::Sgdet).then_some(ranker.object_labels);
+        summary.about.threshold = decisions.map(|(calibrator, decisions)| decisions.finish(calibrator.best_threshold));
         Ok(if self.ranker.with_prior { summary.with_baseline(&by_prior.finish(self.split)) } else { summary })
     }
 }

@@ -1,23 +1,30 @@
 //! From a model's logits to ranked scene graphs. Validation, `eval` and `predict` all come here.
 
+mod calibrator;
 mod evaluate;
 mod labelling;
+mod likely;
 mod ranking;
 mod stream;
 
+pub(crate) use calibrator::{Calibrator, Guess};
 pub(crate) use evaluate::Evaluation;
+pub(crate) use likely::Threshold;
 use ranking::{PackedBlock, Ranking};
-pub(crate) use stream::{class_numbers, question};
+pub(crate) use stream::class_numbers;
 use tch::{Kind, Tensor};
 
 use crate::batch::{self, Batch, Sample, Set};
 use crate::device::Staging;
 use crate::model::{Limit, Model, ModelSpec, ObjectInputs, Objects, PackedObjects, PackedPairs, Pairs, Part};
-use crate::scene::{Object, Scene};
+use crate::scene::{Object, ObjectLabels, Relation, Scene};
 
 /// Added to each predicate's count in logit adjustment. With much less, the predicates that training never or hardly
 /// saw are raised the most, and take the places of those that the head can get right.
 const PSEUDO_COUNT: f32 = 5.0;
+
+/// The most relations that may be asked for of one photo.
+pub(crate) const MOST_RELATIONS: usize = 1_000_000;
 
 /// One image to rank.
 #[derive(Clone)]
@@ -36,6 +43,8 @@ pub(crate) struct Answer {
     pub head: Scene,
     /// The same objects, related by the frequency prior.
     pub prior: Option<Scene>,
+    /// The head's relations above the ranker's threshold, if it has one.
+    pub likely: Vec<Relation>,
 }
 
 #[derive(Clone)]
@@ -48,6 +57,9 @@ pub(crate) struct Ranker<'a> {
     pub per_pair: Vec<usize>,
     pub depth: usize,
     pub with_prior: bool,
+    pub threshold: Option<Threshold<'a>>,
+    /// Who labels the objects in sgdet.
+    pub object_labels: ObjectLabels,
     /// Stop after this many blocks of pairs, for a trial of memory.
     pub blocks: usize,
     /// The CPU's threads to rank a cache's images on. With more than one, several are in memory at once.
@@ -70,7 +82,18 @@ impl<'a> Ranker<'a> {
     pub fn new(spec: &'a ModelSpec, model: &'a Model) -> Self {
         let logit_adjustment = spec.settings.ranking.logit_adjustment;
         let (per_pair, depth) = (vec![1], crate::metrics::Rules::DEPTH);
-        Self { spec, model, logit_adjustment, per_pair, depth, with_prior: false, blocks: usize::MAX, threads: 1 }
+        Self {
+            spec,
+            model,
+            logit_adjustment,
+            per_pair,
+            depth,
+            with_prior: false,
+            threshold: None,
+            object_labels: spec.first_object_labels(),
+            blocks: usize::MAX,
+            threads: 1,
+        }
     }
 
     /// The questions are of one task. Their objects are on the device together, and their pairs a block at a time.
@@ -81,6 +104,7 @@ impl<'a> Ranker<'a> {
         let mut known = self.label(questions, set, labelled);
         let new = |_| Ranking::new(&self.per_pair, self.depth, self.spec.vocabulary.predicates.len());
         let mut rankings = Vec::from_iter((0..1 + usize::from(self.with_prior)).map(new));
+        let mut likely = vec![Vec::new(); questions.len()];
         let mut waiting =
             questions.iter().enumerate().flat_map(|(i, question)| self.pairs_of(question).map(move |ends| (i, ends)));
         for _ in 0..self.blocks {
@@ -89,13 +113,13 @@ impl<'a> Ranker<'a> {
                 break;
             }
             known.take_pairs(&block);
-            self.rank(&mut known, related.is_some(), limit, &mut rankings);
+            self.rank(&mut known, related.is_some(), limit, &mut rankings, &mut likely);
         }
 
         let graphs = known.batch.graphs(set);
         let mut relations = ranking::read_back(&rankings, &graphs.offsets);
-        let answer = |(span, &size): (std::ops::Range<usize>, &[u32; 2])| {
-            let score = |i: usize| (!labelled).then_some(known.scores[i].into());
+        let answer = |((span, &size), likely): ((std::ops::Range<usize>, &[u32; 2]), _)| {
+            let score = |i: usize| (!labelled || set == Set::Detected).then_some(known.scores[i].into());
             let objects = Vec::from_iter(span.map(|i| Object {
                 label: graphs.labels[i],
                 bbox: graphs.boxes[i],
@@ -104,9 +128,9 @@ impl<'a> Ranker<'a> {
             let scene =
                 |relations| Scene { objects: objects.clone(), relations, size: Some(size), ..Default::default() };
             let mut scenes = relations.next().expect("each image has its rankings").into_iter().map(scene);
-            Answer { head: scenes.next().expect("the head's comes first"), prior: scenes.next() }
+            Answer { head: scenes.next().expect("the head's comes first"), prior: scenes.next(), likely }
         };
-        graphs.offsets.spans().zip(&known.batch.sizes).map(answer).collect()
+        graphs.offsets.spans().zip(&known.batch.sizes).zip(likely).map(answer).collect()
     }
 
     fn pairs_of<'q>(&'q self, question: &'q Question) -> impl Iterator<Item = [u32; 2]> + 'q {
@@ -126,7 +150,10 @@ impl<'a> Ranker<'a> {
         let columns = staging.finish().upload(self.model.device);
         let mut inputs = packed.prepare(self.spec, self.model, &columns, None, !labelled);
         let graphs = batch.graphs_mut(set);
-        let mut scores = vec![1.0; graphs.boxes.len()];
+        let detected = samples.iter().flat_map(|sample| {
+            sample.detected.rows.iter().map(|&row| sample.image.detection_scores[row as usize].clamp(0.0, 1.0))
+        });
+        let mut scores = if set == Set::Detected { detected.collect() } else { vec![1.0; graphs.boxes.len()] };
         if let Some((classifier, inputs)) = self.model.classifier.as_ref().zip(inputs.classifier.take()) {
             (scores, graphs.labels) = labelling::label(classifier, &inputs, graphs).into_iter().unzip();
         }
@@ -135,14 +162,23 @@ impl<'a> Ranker<'a> {
 
     /// Offers the block in hand to the head's ranking, and to the prior's if there is one. With `all_related`, its
     /// pairs are known to be related.
-    fn rank(&self, known: &mut LabelledObjects, all_related: bool, limit: Limit, rankings: &mut [Ranking]) {
+    fn rank(
+        &self,
+        known: &mut LabelledObjects,
+        all_related: bool,
+        limit: Limit,
+        rankings: &mut [Ranking],
+        likely: &mut [Vec<Relation>],
+    ) {
         let LabelledObjects { batch, set, inputs, scores, encoded } = known;
         let (graphs, mut staging) = (batch.graphs(*set), Staging::default());
         let part = Part { batch, set: *set, first_object: 0, pairs: 0..graphs.pairs.ends.len() };
         let pairs = PackedPairs::new(self.spec, &[part], self.with_prior, &mut staging);
         let (block, labels) = (PackedBlock::new(graphs, &mut staging), staging.integers(graphs.labels.iter().copied()));
         let pair_scores =
-            staging.floats(graphs.pairs.ends.iter().map(|&[s, o]| scores[s as usize] * scores[o as usize]));
+            Vec::from_iter(graphs.pairs.ends.iter().map(|&[s, o]| scores[s as usize] * scores[o as usize]));
+        let threshold = self.threshold.map(|threshold| (threshold, threshold.pack(&pair_scores, &mut staging)));
+        let pair_scores = staging.floats(pair_scores);
         let adjustment =
             self.spec.prior.totals.iter().map(|count| -self.logit_adjustment as f32 * (count + PSEUDO_COUNT).ln());
         let adjustment = (self.logit_adjustment > 0.0).then(|| staging.floats(adjustment));
@@ -153,16 +189,20 @@ impl<'a> Ranker<'a> {
             self.model.head.encode(&Objects { features, labels: columns.get(labels), grid, dropout_masks: None })
         });
         let (pairs, block) = (pairs.prepare(self.model, &columns, inputs, &columns[labels]), block.prepare(&columns));
-        let mut offer = |ranking: usize, related: Tensor, predicates: &Tensor| {
-            let scores = if all_related { columns.get(pair_scores) } else { related * &columns[pair_scores] };
-            rankings[ranking].offer(&block, &scores, predicates);
-        };
+        let scores_of =
+            |related: Tensor| if all_related { columns.get(pair_scores) } else { related * &columns[pair_scores] };
         let logits = self.relate(encoded, &pairs.for_head(self.model), graphs.pairs.ends.len(), limit);
         let mut predicates = logits.narrow(1, 1, logits.size()[1] - 1);
         adjustment.into_iter().for_each(|adjustment| predicates += &columns[adjustment]);
-        offer(0, logits.select(1, 0).sigmoid(), &predicates.softmax(1, Kind::Float));
+        let (pair_scores, chances) = (scores_of(logits.select(1, 0).sigmoid()), predicates.softmax(1, Kind::Float));
+        if !self.per_pair.is_empty() {
+            rankings[0].offer(&block, &pair_scores, &chances);
+        }
+        if let Some((threshold, packed)) = threshold {
+            threshold.keep(&packed.find(&columns, &pair_scores, &chances), graphs, scores, likely);
+        }
         if self.with_prior {
-            offer(1, pairs.prior().related(), &pairs.prior().predicates);
+            rankings[1].offer(&block, &scores_of(pairs.prior().related()), &pairs.prior().predicates);
         }
     }
 

@@ -9,7 +9,7 @@ use crate::device::{guard, in_turn};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::model::{Limit, ModelSpec, Size};
 use crate::progress::Progress;
-use crate::scene::{Scene, Task, Vocabulary};
+use crate::scene::{ObjectLabels, Scene, Task, Vocabulary};
 use crate::text::grouped;
 
 /// More images than this at once gain nothing, however small they are.
@@ -20,36 +20,44 @@ const MOST_WORKERS: usize = 4;
 
 /// The model's number for each class of `labels`, or an error for one that it lacks.
 pub(crate) fn class_numbers<'a>(spec: &ModelSpec, labels: &'a Vocabulary) -> impl Fn(u32) -> Result<u32> + use<'a> {
-    let numbers = Vocabulary::match_names(&labels.classes, &spec.vocabulary.classes);
+    let numbers = Vec::from_iter(labels.classes.iter().map(|class| spec.sampler.classes.of_name(class)));
     move |label| match numbers[label as usize] {
         Some(number) => Ok(number),
         None => bail!(
             "a box has the class \"{}\", which this run was not trained with", labels.classes[label as usize];
-            "--task sgcls lets the run label the boxes itself; `relcache train --init RUN` teaches it new classes"
+            "--map renames or drops it, --task sgcls lets the run label the boxes itself, and `relcache train --init RUN` \
+             teaches it new classes"
         ),
     }
 }
 
-/// What the ranking code is given of an example. Outside `predicate`, it holds nothing of the true relations.
-/// `classes` gives the model's number for each of the labels' classes.
-pub(crate) fn question<'a>(
-    spec: &ModelSpec,
-    task: Task,
-    example: &Example<'a>,
-    classes: impl Fn(u32) -> Result<u32>,
-) -> Result<Question<'a>> {
-    let Example { scene, image, rows } = example;
-    let labelled = matches!(task, Task::Predcls | Task::Predicate);
-    let labels = scene.objects.iter().map(|object| if labelled { classes(object.label) } else { Ok(0) });
-    let (sample, set) = match task {
-        Task::Sgdet => (Sample::of_detections(*image, &spec.sampler.classes), Set::Detected),
-        _ => (Sample::of_boxes(*image, scene.boxes(), rows.clone(), labels.collect::<Result<_>>()?), Set::Annotated),
-    };
-    let pairs = || scene.relations.iter().map(|relation| [relation.subject, relation.object]).collect::<BTreeSet<_>>();
-    Ok(Question { sample, set, labelled, related: (task == Task::Predicate).then(|| Vec::from_iter(pairs())) })
-}
-
 impl Ranker<'_> {
+    /// What the ranking code is given of an example. Outside `predicate`, it holds nothing of the true relations.
+    /// `classes` gives the model's number for each of the labels' classes.
+    pub fn question<'a>(
+        &self,
+        task: Task,
+        example: &Example<'a>,
+        classes: impl Fn(u32) -> Result<u32>,
+    ) -> Result<Question<'a>> {
+        let (Example { scene, image, rows }, numbers) = (example, &self.spec.sampler.classes);
+        let labelled = match task {
+            Task::Sgdet => self.object_labels == ObjectLabels::Detector,
+            _ => task != Task::Sgcls,
+        };
+        let labels = scene.objects.iter().map(|object| if labelled { classes(object.label) } else { Ok(0) });
+        let (sample, set) = match task {
+            Task::Sgdet if labelled => (Sample::of_labelled_detections(*image, numbers), Set::Detected),
+            Task::Sgdet => (Sample::of_detections(*image, numbers), Set::Detected),
+            _ => {
+                (Sample::of_boxes(*image, scene.boxes(), rows.clone(), labels.collect::<Result<_>>()?), Set::Annotated)
+            }
+        };
+        let pairs =
+            || scene.relations.iter().map(|relation| [relation.subject, relation.object]).collect::<BTreeSet<_>>();
+        Ok(Question { sample, set, labelled, related: (task == Task::Predicate).then(|| Vec::from_iter(pairs())) })
+    }
+
     /// Roughly the bytes that ranking an image takes.
     fn bytes(&self, data: &LabelledCache, image: usize, task: Task) -> usize {
         let detections = if task == Task::Sgdet { data.detection_count(image) } else { 0 };
@@ -76,7 +84,7 @@ impl Ranker<'_> {
             let Some(example) = data.example(largest)? else { continue };
             let copies = limit.input_bytes().div_ceil(bytes).min(MOST_TOGETHER);
             Ranker { blocks: 2, ..self.clone() }
-                .answer(&vec![question(self.spec, task, &example, |_| Ok(0))?; copies], limit);
+                .answer(&vec![self.question(task, &example, |_| Ok(0))?; copies], limit);
         }
         Ok(())
     }
@@ -141,7 +149,7 @@ impl Ranker<'_> {
         limit: Limit,
     ) -> Result<Vec<(Scene, Option<Answer>)>> {
         let examples = images.iter().map(|&image| data.example(image)).collect::<Result<Vec<_>>>()?;
-        let questions = examples.iter().flatten().map(|example| question(self.spec, task, example, classes));
+        let questions = examples.iter().flatten().map(|example| self.question(task, example, classes));
         let questions = questions.collect::<Result<Vec<_>>>()?;
         let mut answers = guard(|| Ok(self.answer(&questions, limit)))?.into_iter();
         let answer = |(&image, example): (&usize, Option<Example>)| match example {

@@ -191,6 +191,8 @@ impl<'a> Evaluator<'a> {
             headline: format!("{}@{HEADLINE_CUTOFF}", recall_name(protocol)),
             interval: bootstrap::interval(&shares),
             ap50: self.detections.ap50(),
+            object_labels: None,
+            threshold: None,
             baseline: None,
             predicates,
         };

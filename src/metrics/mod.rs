@@ -1,6 +1,7 @@
 //! Ranked triplets in, figures out, an image at a time.
 
 mod bootstrap;
+mod decisions;
 mod detections;
 mod diagnosis;
 mod evaluator;
@@ -14,6 +15,7 @@ mod summary;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use decisions::{Decisions, LEAST_JUDGED, mark_relations};
 pub(crate) use diagnosis::{Confusion, Confusions, Diagnosis, Outcome};
 #[cfg(all(feature = "python", not(feature = "libtorch")))]
 pub(crate) use evaluator::Verdict;

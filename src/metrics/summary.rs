@@ -4,9 +4,10 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::bootstrap;
+use super::decisions::AtThreshold;
 use super::recall::Share;
 use super::rules::Protocol;
-use crate::scene::{Dropped, Task};
+use crate::scene::{Dropped, ObjectLabels, Task};
 use crate::text::{count, grouped};
 
 pub(super) type Figures = IndexMap<String, f64>;
@@ -46,6 +47,12 @@ pub(crate) struct About {
     pub interval: Option<[f64; 2]>,
     #[serde(rename = "AP50", skip_serializing_if = "Option::is_none")]
     pub ap50: Option<f64>,
+    /// In a run's sgdet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub object_labels: Option<ObjectLabels>,
+    /// For a run that is calibrated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub threshold: Option<AtThreshold>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub baseline: Option<Figures>,
     /// In the vocabulary's order.
@@ -66,6 +73,11 @@ impl Summary {
     /// A figure such as `"R@50"` or `"wmAP_rel"`, as a fraction, if the protocol has it.
     pub fn figure(&self, name: &str) -> Option<f64> {
         self.figures.get(name).copied()
+    }
+
+    /// For a calibrated run: a probability, and the precision, recall and F1 of the relations that have at least that.
+    pub fn at_threshold(&self) -> Option<(f64, [f64; 3])> {
+        self.about.threshold.as_ref().map(|at| (at.min_probability, [at.precision, at.recall, at.f1]))
     }
 
     /// Every figure's name and value.

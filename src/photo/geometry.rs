@@ -28,6 +28,18 @@ impl Geometry {
         if exif == Exif::Apply && self.lies_on_its_side() { [height, width] } else { [width, height] }
     }
 
+    /// A box in fractions of the upright picture, in fractions of the stored one.
+    pub fn fractions_as_stored(&self, bbox: BBox) -> BBox {
+        let BBox { x1, y1, x2, y2 } = bbox;
+        match self.orientation {
+            Orientation::NoTransforms => bbox,
+            Orientation::FlipHorizontal => BBox::new(1.0 - x2, y1, 1.0 - x1, y2),
+            Orientation::FlipVertical => BBox::new(x1, 1.0 - y2, x2, 1.0 - y1),
+            Orientation::Rotate180 => BBox::new(1.0 - x2, 1.0 - y2, 1.0 - x1, 1.0 - y1),
+            _ => Self { stored: [1, 1], ..*self }.turned(bbox, Exif::Ignore),
+        }
+    }
+
     /// For a photo that lies on its side: a box of the picture that `exif` does not give, on the one that it gives.
     pub fn turned(&self, bbox: BBox, exif: Exif) -> BBox {
         let [width, height] = self.stored.map(|side| side as f32);

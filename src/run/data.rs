@@ -6,6 +6,7 @@ use super::Run;
 use crate::cache::{self, LabelledCache, open_data};
 use crate::error::{Result, bail};
 use crate::progress::Progress;
+use crate::scene::NameMap;
 use crate::settings::Settings;
 
 /// The images to train on and to validate on. One without a relation is taken to be unannotated, not empty.
@@ -18,6 +19,13 @@ pub(crate) fn training_images(data: &LabelledCache, settings: &Settings) -> (Vec
 }
 
 impl Run {
+    /// The same run, reading labels through this map, if there is one, in place of its own.
+    pub(crate) fn reading_through(&self, map: Option<NameMap>) -> Self {
+        let mut run = self.clone();
+        run.manifest.map = map.or(run.manifest.map);
+        run
+    }
+
     /// A cache whose features this run understands: the one it was trained on, with its labels, unless others are named.
     pub(crate) fn data(
         &self,
@@ -34,7 +42,7 @@ impl Run {
         if let Some(path) = own_labels.as_ref().filter(|path| labels.is_none() && !path.exists()) {
             bail!("the labels of {run} are no longer at {}", path.display(); "say where they are with --labels");
         }
-        let data = open_data(&dir, labels.or(own_labels.as_deref()), progress)?;
+        let data = open_data(&dir, labels.or(own_labels.as_deref()), self.manifest.map.as_ref(), progress)?;
         let (then, now) = (&recorded.header, data.cache().header());
         let mut differences = then.detector.differences(&now.detector);
         if differences.is_empty() && then.layout() != now.layout() {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::MANIFEST;
 use crate::cache::{Header, SplitDigest};
 use crate::error::{Context, Result};
-use crate::scene::Vocabulary;
+use crate::scene::{NameMap, Vocabulary};
 use crate::settings::Settings;
 use crate::store::{self, sealed};
 use crate::text::{count, few};
@@ -58,6 +58,9 @@ pub(crate) struct Manifest {
     pub cache: CacheRecord,
     /// The dataset given as `--labels`.
     pub labels: Option<Place>,
+    /// What `--map` said, through which the labels are read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub map: Option<NameMap>,
     pub splits: BTreeMap<String, SplitDigest>,
     /// The run given as `--init`.
     pub init: Option<Place>,
@@ -81,6 +84,7 @@ impl Manifest {
             settings,
             cache,
             labels: None,
+            map: None,
             splits,
             init: None,
             vocabulary,

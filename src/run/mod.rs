@@ -1,5 +1,6 @@
 //! A run folder: everything that evaluation and prediction need, and what training needs to go on.
 
+mod calibration;
 mod data;
 mod log;
 mod manifest;
@@ -11,6 +12,7 @@ mod weights;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub(crate) use calibration::{Calibration, Fit, LabelComparison, Scoring};
 pub(crate) use data::training_images;
 pub(crate) use log::Epoch;
 pub(crate) use manifest::{CacheRecord, Manifest, Place};
@@ -33,6 +35,7 @@ const SETTINGS: &str = "settings.toml";
 const PRIOR: &str = "prior.safetensors";
 const SCALING: &str = "scaling.safetensors";
 const IMAGES: &str = "images.safetensors";
+const CALIBRATION: &str = "calibration.json";
 const CLASSES: &str = "classes.safetensors";
 
 const SETTINGS_NOTE: &str = "# This run's settings, for `relcache train --config`. The run itself reads run.json.";
@@ -43,7 +46,7 @@ pub(crate) fn file_in_the_way(dir: &Path) -> Option<&'static str> {
     let ours = |name: &str| {
         name == SETTINGS && std::fs::read(dir.join(name)).is_ok_and(|text| text.starts_with(SETTINGS_NOTE.as_bytes()))
     };
-    [HEAD, CHECKPOINT, LOG, SETTINGS].into_iter().find(|name| dir.join(name).exists() && !ours(name))
+    [HEAD, CHECKPOINT, LOG, SETTINGS, CALIBRATION].into_iter().find(|name| dir.join(name).exists() && !ours(name))
 }
 
 pub(crate) fn is_run(path: &Path) -> bool {
@@ -87,8 +90,9 @@ impl Run {
             |name| file(name)?.ok_or_else(|| damaged(&dir.join(MANIFEST), format!("it does not list {name}")));
         let class_layer = file(CLASSES)?.map(|file| ClassLayer::read(&file, layout.width)).transpose()?;
         let (prior, scaling) = (Prior::read(&required(PRIOR)?, vocabulary)?, Scaling::read(&required(SCALING)?)?);
-        let spec =
-            ModelSpec::new(manifest.settings.clone(), vocabulary.clone(), layout, class_layer, prior, scaling)?.into();
+        let spec = ModelSpec::new(manifest.settings.clone(), vocabulary.clone(), layout, class_layer, prior, scaling)?
+            .mapped(manifest.map.as_ref())
+            .into();
         let roster = file(IMAGES)?.as_ref().map(Roster::read).transpose()?.map(Arc::new);
         Ok(Self { dir: dir.to_owned(), manifest, spec, roster })
     }

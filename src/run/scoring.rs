@@ -7,11 +7,11 @@ use serde::de::IgnoredAny;
 use super::{HEAD, Run, Selection, read_checked};
 use crate::device::{Compute, Device, guard};
 use crate::error::{ErrorKind, Result, bail};
-use crate::infer::{Evaluation, Ranker};
+use crate::infer::{Evaluation, MOST_RELATIONS, Ranker, Threshold};
 use crate::metrics::{Protocol, Rules, Summary};
 use crate::model::{Limit, Model};
 use crate::progress::Progress;
-use crate::scene::{Scene, TEST, Task};
+use crate::scene::{ObjectLabels, Scene, TEST, Task};
 
 /// What [`Run::evaluate`] scores, and how.
 #[derive(Clone, Debug)]
@@ -21,6 +21,8 @@ pub struct EvalOptions {
     pub cache: Option<PathBuf>,
     /// A dataset, or a cache, whose labels to score against in place of the run's.
     pub labels: Option<PathBuf>,
+    /// A file that renames, merges or drops the names in `labels`, in place of any that the run was trained with.
+    pub map: Option<PathBuf>,
     /// `test` by default. Where the dataset has no `val`, that names the share of train that the run held out.
     pub split: String,
     /// Empty for each of predcls, sgcls and sgdet that the cache can serve.
@@ -31,6 +33,10 @@ pub struct EvalOptions {
     pub k: Option<usize>,
     /// Divides each predicate's probability by its count to this power. `None` is the run's setting.
     pub logit_adjustment: Option<f64>,
+    /// Who labels the detections. `None` is the run's choice.
+    pub object_labels: Option<ObjectLabels>,
+    /// The threshold of [`Summary::at_threshold`]. `None` is the best on the run's validation images.
+    pub min_probability: Option<f64>,
     /// The device and its budget.
     pub compute: Compute,
 }
@@ -40,11 +46,14 @@ impl Default for EvalOptions {
         Self {
             cache: None,
             labels: None,
+            map: None,
             split: TEST.into(),
             tasks: Vec::new(),
             protocol: Protocol::Vg,
             k: None,
             logit_adjustment: None,
+            object_labels: None,
+            min_probability: None,
             compute: Compute::default(),
         }
     }
@@ -68,14 +77,6 @@ impl Run {
         })
     }
 
-    /// The power that was asked for, or the run's own.
-    pub(crate) fn logit_adjustment(&self, asked: Option<f64>) -> Result<f64> {
-        match asked.unwrap_or(self.spec.settings.ranking.logit_adjustment) {
-            power @ 0.0..=4.0 => Ok(power),
-            power => bail!("the logit adjustment is {power}, expected 0 to 4"),
-        }
-    }
-
     /// Scores the run's best weights: one summary a task, with the frequency prior's figures as its baseline.
     pub fn evaluate(&self, options: &EvalOptions, progress: &dyn Progress) -> Result<Vec<Summary>> {
         self.evaluate_on(
@@ -97,7 +98,7 @@ impl Run {
         progress: &dyn Progress,
     ) -> Result<Vec<Summary>> {
         let (spec, rules) = (&self.spec, Rules::new(options.protocol, options.k)?);
-        let logit_adjustment = self.logit_adjustment(options.logit_adjustment)?;
+        let scoring = self.scoring(options.logit_adjustment, options.object_labels, options.min_probability)?;
         let asked: indexmap::IndexSet<Task> = options.tasks.iter().copied().collect();
         let tasks = if asked.is_empty() { spec.tasks() } else { Vec::from_iter(asked) };
         tasks.iter().try_for_each(|&task| spec.check_serves(task))?;
@@ -106,16 +107,23 @@ impl Run {
 
         let mut limit = Limit::for_ranking(spec, device);
         let outcome = self.model(device).and_then(|model| {
-            let per_pair = rules.predicates_per_pair();
-            let ranker = Ranker {
-                with_prior: true,
-                threads: device.threads(),
-                logit_adjustment,
-                per_pair,
-                ..Ranker::new(spec, &model)
-            };
-            let evaluation = Evaluation { ranker: &ranker, data, images, split, rules, seen: Some(&seen) };
             let run = |&task: &Task| {
+                let threshold = scoring.calibrator(task).map(|calibrator| Threshold {
+                    calibrator,
+                    min_probability: options.min_probability.unwrap_or(calibrator.best_threshold),
+                    per_pair: usize::MAX,
+                    top: MOST_RELATIONS,
+                });
+                let ranker = Ranker {
+                    with_prior: true,
+                    threshold,
+                    threads: device.threads(),
+                    logit_adjustment: scoring.logit_adjustment,
+                    object_labels: scoring.object_labels,
+                    per_pair: rules.predicates_per_pair(),
+                    ..Ranker::new(spec, &model)
+                };
+                let evaluation = Evaluation { ranker: &ranker, data, images, split, rules, seen: Some(&seen) };
                 let mut summary =
                     evaluation.run(task, &mut limit, &mut |truth, found| observe(task, truth, found), progress)?;
                 (summary.about.images_trained_on, summary.about.dropped) = (Some(*trained_on), data.dropped.clone());

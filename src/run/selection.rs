@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{EvalOptions, Roster, Run, training_images};
 use crate::cache::LabelledCache;
-use crate::dataset::split_name;
+use crate::dataset::{read_map, split_name};
 use crate::error::{Result, bail};
 use crate::metrics::Seen;
 use crate::progress::Progress;
@@ -25,7 +25,11 @@ impl Run {
     /// Unless other labels or another cache are asked for, the split must be as the run knew it.
     pub(crate) fn select(&self, options: &EvalOptions, progress: &dyn Progress) -> Result<Selection> {
         let (cache, labels, split) = (options.cache.as_deref(), options.labels.as_deref(), split_name(&options.split));
-        let mut data = self.data(cache, labels, progress)?;
+        let map = options.map.as_deref().map(read_map).transpose()?;
+        if labels.is_none() && map.is_some() && map != self.manifest.map {
+            bail!("--map is for reading --labels, and there are none"; "`relcache train --map` trains and scores under other names");
+        }
+        let mut data = self.reading_through(map).data(cache, labels, progress)?;
         let (images, run) = (self.images_of(&data, &split)?, self.dir.display().to_string());
         if labels.is_none() {
             let source = data.labels().split(images[0]);

@@ -21,6 +21,11 @@ pub(crate) enum Cause {
     NoFeatures,
     SelfRelation,
     EmptyDetection,
+    WeakDetection,
+    RepeatedDetection,
+    Mapped,
+    NoBox,
+    RivalAnnotation,
 }
 
 impl Cause {
@@ -28,7 +33,7 @@ impl Cause {
         match self {
             Self::EmptyBox => "for boxes without area inside their image",
             Self::Dangling => "for naming an object or a predicate that is not there",
-            Self::UnlistedImage => "of images that the file does not list",
+            Self::UnlistedImage => "of images that are not listed",
             Self::Attribute => "for being attributes",
             Self::Unnamed => "for empty names",
             Self::RepeatedPhoto => "of second entries for one photo",
@@ -38,6 +43,11 @@ impl Cause {
             Self::NoFeatures => "of images without features",
             Self::SelfRelation => "for relating an object to itself",
             Self::EmptyDetection => "for being detections without area inside their image",
+            Self::WeakDetection => "for being detections past the best --detections of their image",
+            Self::RepeatedDetection => "for being detections that their file repeats",
+            Self::Mapped => "for names that the map drops, or merges into a repeat",
+            Self::NoBox => "for being regions that give no box",
+            Self::RivalAnnotation => "of annotations that another one of the image comes before",
         }
     }
 }

@@ -20,7 +20,7 @@ pub(crate) struct Object {
     /// An index into the vocabulary's classes.
     pub label: u32,
     pub bbox: BBox,
-    /// Predictions alone have one.
+    /// Predictions and detections alone have one.
     pub score: Option<f64>,
 }
 
@@ -36,6 +36,17 @@ pub(crate) struct Relation {
     pub score: Option<f64>,
 }
 
+/// Keys that mean nothing here, each with its value as JSON text.
+pub(crate) type Keys = Vec<(String, String)>;
+
+/// What the user said besides of boxes that are to be related. It is handed back with the answer.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct OtherKeys {
+    pub image: Keys,
+    /// By object, or else empty.
+    pub objects: Vec<Keys>,
+}
+
 /// Every index in a scene is in range: whatever builds one from outside data checks that.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Scene {
@@ -47,6 +58,7 @@ pub(crate) struct Scene {
     pub size: Option<[u32; 2]>,
     pub objects: Vec<Object>,
     pub relations: Vec<Relation>,
+    pub other: OtherKeys,
 }
 
 /// What [`Scene::fit`] changed.
@@ -88,6 +100,8 @@ impl Scene {
         }
         let mut marks = keep.iter();
         self.objects.retain(|_| marks.next() == Some(&true));
+        let mut marks = keep.iter();
+        self.other.objects.retain(|_| marks.next() == Some(&true));
         self.relations.retain_mut(|relation| {
             let ends = renumbered[relation.subject as usize].zip(renumbered[relation.object as usize]);
             if let Some(ends) = ends {

@@ -29,3 +29,23 @@ impl fmt::Display for Task {
         })
     }
 }
+
+/// Who gives detections their classes and scores.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ObjectLabels {
+    /// The detector's own are kept
+    Detector,
+    /// The run's object classifier decides
+    Learned,
+}
+
+impl fmt::Display for ObjectLabels {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Detector => "detector",
+            Self::Learned => "learned",
+        })
+    }
+}

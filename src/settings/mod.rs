@@ -73,6 +73,18 @@ pub(crate) struct Validation {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Ranking {
     pub logit_adjustment: f64,
+    #[serde(default)]
+    pub object_labels: LabelChoice,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum LabelChoice {
+    Auto,
+    Detector,
+    /// That of runs which do not say.
+    #[default]
+    Learned,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

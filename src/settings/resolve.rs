@@ -13,6 +13,8 @@ use crate::text::closest;
 /// The recipe that holds every shared key's default.
 const DEFAULT: (&str, &str) = ("default", include_str!("../../configs/default.toml"));
 
+const NEWER_KEYS: [&str; 1] = ["ranking.object_labels"];
+
 /// What a head adds to the settings.
 #[derive(Clone, Copy)]
 pub(crate) struct Declaration {
@@ -52,6 +54,13 @@ impl Layers {
     /// Lays a run's settings over what is there.
     pub fn apply_run(&mut self, settings: &Settings) {
         self.values.extend(settings.flat().into_iter().map(|(key, value)| (key, (value, "the run".into()))));
+    }
+
+    /// The same for the keys whose default is not what runs did before there was such a key. A command that names its
+    /// recipe again then still resumes such a run.
+    pub fn keep_from_run(&mut self, settings: &Settings) {
+        let kept = settings.flat().into_iter().filter(|(key, _)| NEWER_KEYS.contains(&key.as_str()));
+        self.values.extend(kept.map(|(key, value)| (key, (value, "the run".into()))));
     }
 
     fn recipes(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
@@ -100,7 +109,7 @@ impl Layers {
             return Err(Error::new(format!("{source}: there is no setting `{key}`")).with_help(help));
         }
         let value = match value {
-            Value::String(kind) if key.ends_with(".kind") || key.ends_with("_on_device") => {
+            Value::String(kind) if [".kind", "_on_device", "_labels"].iter().any(|end| key.ends_with(end)) => {
                 Value::String(kind.to_lowercase())
             }
             other => other,

@@ -1,5 +1,6 @@
 //! Training a head from a cache.
 
+mod calibrate;
 mod fit;
 mod folder;
 mod init;
@@ -19,14 +20,16 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::cache::{LabelledCache, open_data};
+use crate::dataset::read_map;
 use crate::device::{Compute, Device};
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::model::{ModelSpec, default_layers};
 use crate::progress::Progress;
 use crate::run::{
-    CHECKPOINT, CacheRecord, Epoch, HEAD, Manifest, Place, Roster, Run, has_progress, is_run, training_images,
+    CHECKPOINT, CacheRecord, Epoch, HEAD, LabelComparison, Manifest, Place, Roster, Run, has_progress, is_run,
+    training_images,
 };
-use crate::scene::{Cause, Dropped, TEST, VAL, Vocabulary};
+use crate::scene::{Cause, Dropped, NameMap, TEST, VAL, Vocabulary};
 use crate::settings::{Layers, Settings};
 use crate::text::{count, few};
 pub(crate) use fit::first_limit;
@@ -54,6 +57,8 @@ pub struct TrainOptions {
     pub init: Option<PathBuf>,
     /// A dataset whose labels to use in place of the cache's.
     pub labels: Option<PathBuf>,
+    /// A file that renames, merges or drops the labels' classes and predicates. The run remembers it.
+    pub map: Option<PathBuf>,
     /// The device and its budget.
     pub compute: Compute,
 }
@@ -78,6 +83,8 @@ pub struct TrainReport {
     pub validation_score: Option<f64>,
     /// The share of the steps' time that went to waiting for data.
     pub waiting_share: f64,
+    /// Who labels detections, and how each way did; `None` without sgdet or without validation images.
+    pub(crate) object_labels: Option<LabelComparison>,
     /// What was left out of the labels, and of the training split.
     pub(crate) dropped: Dropped,
 }
@@ -96,6 +103,7 @@ impl TrainReport {
             best_epoch: best.map_or(0, |best| best.epoch),
             validation_score: best.and_then(|best| best.validation_score),
             waiting_share: total(|epoch| epoch.waiting_seconds) / seconds,
+            object_labels: None,
             dropped: Dropped::default(),
         }
     }
@@ -110,8 +118,9 @@ pub fn train(
 ) -> Result<TrainReport> {
     let job = Job::open(cache.as_ref(), run.as_ref(), options, progress)?;
     let _held = job.verify()?;
-    let (run, init) = job.count()?;
-    Ok(TrainReport { dropped: job.dropped(), ..job.run_loop(run, init.as_ref())? })
+    let (mut run, init) = job.count()?;
+    let report = job.run_loop(&mut run, init.as_ref())?;
+    job.finish(&run, report)
 }
 
 /// One call of [`train`], once all that it needs is open.
@@ -121,6 +130,7 @@ struct Job<'a> {
     layers: Layers,
     settings: Settings,
     labels: Option<PathBuf>,
+    map: Option<NameMap>,
     init: Option<PathBuf>,
     device: Device,
     data: LabelledCache,
@@ -139,12 +149,14 @@ impl<'a> Job<'a> {
             |place: fn(&Manifest) -> &Option<Place>| Some(place(&earlier.as_ref()?.manifest).as_ref()?.find(dir));
         let labels = options.labels.clone().or_else(|| recorded(|manifest| &manifest.labels));
         let init = options.init.clone().or_else(|| recorded(|manifest| &manifest.init));
+        let map = options.map.as_deref().map(read_map).transpose()?.or_else(|| earlier.as_ref()?.manifest.map.clone());
 
         let device = Device::open(options.compute, progress)?.measured()?;
         if settings.run.mixed_precision && !device.has_bf16() {
             bail!("run.mixed_precision needs bfloat16, which the {} lacks", device.name(); "leave it off: the head is small in f32");
         }
-        let data = open_data(cache, labels.as_deref(), progress)?.shuffled(settings.diagnostics.shuffle_features);
+        let data = open_data(cache, labels.as_deref(), map.as_ref(), progress)?
+            .shuffled(settings.diagnostics.shuffle_features);
         let (images, held_out) = choose_images(&data, &settings, progress)?;
         Ok(Self {
             dir,
@@ -152,6 +164,7 @@ impl<'a> Job<'a> {
             layers,
             settings,
             labels,
+            map,
             init,
             device,
             data,
@@ -178,7 +191,10 @@ impl<'a> Job<'a> {
         };
         let mut manifest = Manifest::new(self.settings.clone(), record, labels.digests(), labels.vocabulary().clone());
         manifest.labels = self.labels.as_ref().map(|path| Place::new(path, dir)).transpose()?;
-        let mut spec = ModelSpec::for_training(self.settings.clone(), &self.data, &self.images)?;
+        let mut spec =
+            ModelSpec::for_training(self.settings.clone(), &self.data, &self.images)?.mapped(self.map.as_ref());
+        manifest.map = self.map.clone();
+        spec.check_labels(spec.first_object_labels())?;
         let mut roster = Some(Arc::new(Roster::of(&self.data, &self.images)));
         roster.iter().for_each(|roster| self.warn_of_leaks(roster));
         // Under the lock, look again: another trainer may have begun and ended in between.
@@ -201,8 +217,8 @@ impl<'a> Job<'a> {
     }
 
     /// Proves that the run fits its budget, writes its folder, and trains.
-    fn run_loop(&self, mut run: Run, init: Option<&Run>) -> Result<TrainReport> {
-        let resumption = resume::plan(&run)?;
+    fn run_loop(&self, run: &mut Run, init: Option<&Run>) -> Result<TrainReport> {
+        let resumption = resume::plan(run)?;
         if let Resumption::Finished(report) = resumption {
             self.progress.note(&format!("{} has finished, so there is nothing to train", self.dir.display()));
             return Ok(report);
@@ -212,12 +228,29 @@ impl<'a> Job<'a> {
         self.introduce(&spec, spec.settings.epochs * loader.steps_per_epoch());
         let learner = fit::fit(&spec, loader, &self.device, self.progress)?;
         init.iter().try_for_each(|init| init::carry_over(init, &spec, &learner.model.parameters, self.progress))?;
+        if !self.dir.join(HEAD).exists() {
+            run.write_calibration(None)?;
+        }
         run.write()?;
-        let trainer = Trainer::start(&run, loader, &self.held_out, learner, &self.device, self.progress)?;
+        let trainer = Trainer::start(run, loader, &self.held_out, learner, &self.device, self.progress)?;
         if matches!(resumption, Resumption::RestoreHead) {
             trainer.restore_head()?;
         }
         trainer.run()
+    }
+
+    /// Calibrates a run that has finished, unless that is done.
+    fn finish(&self, run: &Run, report: TrainReport) -> Result<TrainReport> {
+        let mut calibration = run.calibration().ok().flatten();
+        if calibration.is_none() && !self.held_out.is_empty() {
+            let made = calibrate::calibrate(run, &self.data, &self.held_out, &self.device, self.progress);
+            let advice = |error: Error| {
+                error.with_help("training has ended: add --resume to the same command to calibrate the run")
+            };
+            run.write_calibration(Some(calibration.insert(made.map_err(advice)?)))?;
+        }
+        let object_labels = calibration.and_then(|calibration| calibration.object_labels);
+        Ok(TrainReport { object_labels, dropped: self.dropped(), peak_memory_bytes: self.device.peak()?, ..report })
     }
 
     /// The same photo under two names is the one leak that the labels do not show.
@@ -261,7 +294,8 @@ impl<'a> Job<'a> {
 /// A resumed run keeps its settings unless a recipe is named again.
 fn layers(options: &TrainOptions, earlier: Option<&Run>) -> Result<Layers> {
     let mut layers = default_layers();
-    earlier.filter(|_| options.config.is_none()).into_iter().for_each(|run| layers.apply_run(&run.manifest.settings));
+    let take = if options.config.is_none() { Layers::apply_run } else { Layers::keep_from_run };
+    earlier.into_iter().for_each(|run| take(&mut layers, &run.manifest.settings));
     options.config.iter().try_for_each(|config| layers.apply_config(config))?;
     options.set.iter().try_for_each(|assignment| layers.apply_assignment(assignment, "--set"))?;
     options.epochs.iter().try_for_each(|epochs| layers.apply_assignment(&format!("epochs={epochs}"), "--epochs"))?;

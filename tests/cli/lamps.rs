@@ -18,6 +18,10 @@ pub fn lines(scenes: &[Value]) -> String {
     scenes.iter().map(|scene| format!("{scene}\n")).collect()
 }
 
+pub fn graphs(printed: &str) -> Vec<Value> {
+    printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
 /// Paints `count` photos into `data`, a quarter of them for testing, and returns their annotations.
 pub fn paint(sandbox: &Sandbox, count: usize) -> Vec<Value> {
     std::fs::create_dir_all(sandbox.path("data")).unwrap();

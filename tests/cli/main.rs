@@ -14,6 +14,8 @@ mod extract;
 #[cfg(feature = "libtorch")]
 mod failures;
 #[cfg(feature = "libtorch")]
+mod given_boxes;
+#[cfg(feature = "libtorch")]
 mod import;
 #[cfg(feature = "libtorch")]
 mod interop;
@@ -30,6 +32,8 @@ mod messages;
 #[cfg(feature = "libtorch")]
 mod predict;
 #[cfg(feature = "libtorch")]
+mod probability;
+#[cfg(feature = "libtorch")]
 mod released;
 #[cfg(feature = "libtorch")]
 mod reports;
@@ -38,6 +42,8 @@ mod resume;
 mod score;
 #[cfg(feature = "libtorch")]
 mod stored;
+#[cfg(feature = "libtorch")]
+mod stream;
 mod support;
 #[cfg(feature = "libtorch")]
 mod tiny_detector;

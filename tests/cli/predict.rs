@@ -2,15 +2,11 @@
 
 use std::process::Stdio;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::lamps::{QUICK, cached, extract, lines, paint};
+use crate::lamps::{QUICK, cached, extract, graphs, lines, paint};
 use crate::support::{Sandbox, assert_says};
 use crate::tiny_detector::write_owlvit;
-
-fn graphs(printed: &str) -> Vec<Value> {
-    printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
 
 #[test]
 fn predict_then_score_is_eval_even_after_the_run_has_moved() {

@@ -104,7 +104,9 @@ fn the_settings_of_a_run_of_version_1_train_it_again_with_the_same_losses() {
 fn a_run_of_version_1_that_was_killed_mid_epoch_finishes_as_it_would_have() {
     let (sandbox, run) = (stored(), "stored/run-v1-killed");
     assert_eq!(sandbox.json(&format!("inspect {run} --verify"))["finished"], false);
-    let said = sandbox.ok(&format!("train --cache stored/cache-v1 --run {run} --resume")).stderr;
+    // Its settings name none of the keys that have been added since.
+    let said =
+        sandbox.ok(&format!("train --cache stored/cache-v1 --run {run} --resume --config {run}/settings.toml")).stderr;
     assert_says(&said, &["resuming after step 20 of 36", "epoch 12/12"]);
     assert_recorded(
         "killed",

@@ -16,6 +16,15 @@ const WIDTH: usize = 32;
 
 /// Features 32 wide, from 8×8 patches of a 64-pixel input.
 pub fn write_owlvit(dir: &Path, seed: u64) {
+    write_owl("owlvit", dir, seed);
+}
+
+/// The same, on a padded square.
+pub fn write_owlv2(dir: &Path, seed: u64) {
+    write_owl("owlv2", dir, seed);
+}
+
+fn write_owl(kind: &str, dir: &Path, seed: u64) {
     let mut alphabet: Vec<char> = ByteLevel::alphabet().into_iter().collect();
     alphabet.sort_unstable();
     let tokens = (alphabet.iter().flat_map(|letter| [letter.to_string(), format!("{letter}</w>")]))
@@ -23,10 +32,10 @@ pub fn write_owlvit(dir: &Path, seed: u64) {
     let vocabulary: Map<_, _> = tokens.zip(0..).map(|(token, id)| (token, json!(id))).collect();
 
     let mut weights = Weights::new(seed);
-    let (text, vision) = ("owlvit.text_model", "owlvit.vision_model");
+    let (text, vision) = (&format!("{kind}.text_model"), &format!("{kind}.vision_model"));
     weights.random(&format!("{text}.embeddings.token_embedding.weight"), &[vocabulary.len(), WIDTH], 1.0);
     weights.random(&format!("{text}.embeddings.position_embedding.weight"), &[32, WIDTH], 0.1);
-    weights.random("owlvit.text_projection.weight", &[WIDTH, WIDTH], 0.3);
+    weights.random(&format!("{kind}.text_projection.weight"), &[WIDTH, WIDTH], 0.3);
     weights.random(&format!("{vision}.embeddings.class_embedding"), &[WIDTH], 1.0);
     weights.random(&format!("{vision}.embeddings.position_embedding.weight"), &[65, WIDTH], 0.2);
     // Each kernel is flat, so that a token starts from its patch's mean colour.
@@ -59,7 +68,7 @@ pub fn write_owlvit(dir: &Path, seed: u64) {
         config
     };
     let config = json!({
-        "model_type": "owlvit",
+        "model_type": kind,
         "projection_dim": WIDTH,
         "text_config": tower(json!({"vocab_size": vocabulary.len(), "max_position_embeddings": 32})),
         "vision_config": tower(json!({"image_size": 64, "patch_size": 8})),
@@ -109,6 +118,30 @@ pub fn write_detr(dir: &Path, seed: u64) {
         "decoder_layers": 1, "decoder_attention_heads": 2, "decoder_ffn_dim": WIDTH,
     });
     weights.save(dir, &config, &json!({"size": {"shortest_edge": 128, "longest_edge": 192}}));
+}
+
+/// Features 32 wide, from patches of 2×2 pixels.
+pub fn write_dinov2(dir: &Path, seed: u64) {
+    let (mut weights, layer) = (Weights::new(seed), "encoder.layer.0");
+    weights.random("embeddings.cls_token", &[1, 1, WIDTH], 1.0);
+    weights.random("embeddings.position_embeddings", &[1, 17, WIDTH], 0.1);
+    let kernels = weights.noise(WIDTH * 3, 0.25).into_iter().flat_map(|value| [value; 4]).collect();
+    weights.add("embeddings.patch_embeddings.projection.weight", &[WIDTH, 3, 2, 2], kernels);
+    weights.random("embeddings.patch_embeddings.projection.bias", &[WIDTH], 0.1);
+    for part in ["attention.query", "attention.key", "attention.value", "output.dense"] {
+        weights.linear(&format!("{layer}.attention.{part}"), WIDTH, 0.5);
+    }
+    weights.feed_forward(&format!("{layer}.mlp"));
+    [1, 2]
+        .into_iter()
+        .for_each(|branch| weights.random(&format!("{layer}.layer_scale{branch}.lambda1"), &[WIDTH], 1.0));
+    weights.norms(layer, &["norm1", "norm2"]);
+    weights.norm("layernorm", WIDTH);
+    let config = json!({
+        "model_type": "dinov2", "hidden_size": WIDTH, "mlp_ratio": 1, "num_hidden_layers": 1, "num_attention_heads": 2,
+        "image_size": 8, "patch_size": 2,
+    });
+    weights.save(dir, &config, &json!({"do_center_crop": true, "size": {"shortest_edge": 256}}));
 }
 
 struct Weights {

@@ -1,44 +1,21 @@
-"""Loading the second extension module, which needs the libtorch in the installed torch."""
+"""The second extension module. Importing this loads libtorch, or raises `EngineError`."""
 
 import atexit
-import ctypes
-import importlib.util
 import sys
-from functools import cache
-from pathlib import Path
 from typing import Any
 
+from .. import _libtorch
 from .._listener import Listener
 from ..errors import EngineError
 
-# libtorch keeps no stable interface from one version to the next.
-TORCH = "2.11.0"
-_INSTALL = f"the extra `relcache[engine]` installs torch {TORCH}; Cache, Writer and Evaluator work beside any, or none"
+_libtorch.load()
+try:
+    from . import _native as native
+except ImportError as error:
+    raise EngineError(f"relcache's engine does not load with the installed torch: {error}", _libtorch.INSTALL) from None
+atexit.register(native.finish, Listener())
 
-
-def _libtorch() -> Path:
-    """Finds it without importing torch, which takes seconds."""
-    from importlib.metadata import version
-
-    package = importlib.util.find_spec("torch")
-    if package is None or package.origin is None:
-        raise EngineError(f"relcache's engine needs torch {TORCH}, and no torch is installed", _INSTALL)
-    if (found := version("torch")).partition("+")[0] != TORCH:
-        raise EngineError(f"relcache's engine needs torch {TORCH}, and torch {found} is installed", _INSTALL)
-    return Path(package.origin).parent / "lib" / "libtorch.so"
-
-
-@cache
-def load(owns_process: bool = False) -> None:
-    """Only the command makes libtorch's symbols global, which it needs to steer OpenMP."""
-    libtorch = _libtorch()
-    try:
-        ctypes.CDLL(str(libtorch), ctypes.RTLD_GLOBAL if owns_process else ctypes.RTLD_LOCAL)
-        from . import _native
-    except (OSError, ImportError) as error:
-        raise EngineError(f"relcache's engine does not load with {libtorch}: {error}", _INSTALL) from None
-    if not owns_process:
-        atexit.register(_native.finish, Listener())
+__all__ = ["compute", "listener", "native"]
 
 
 class Bars(Listener):

@@ -1,16 +1,23 @@
 //! relcache's own format: JSON Lines, an image a line, for datasets and predictions alike.
 
+mod frame;
 mod reader;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::value::RawValue;
 
+pub(crate) use frame::read as read_frame;
+pub(crate) use reader::MAX_LINE_BYTES;
 pub(super) use reader::{holds_predictions, read, read_predictions};
 
 use super::json::{self, Number, Whole};
-use crate::scene::{BBox, Exif, Scene, Vocabulary};
+use crate::scene::{BBox, Exif, Keys, Scene, Vocabulary};
+
+const LINE_KEYS: [&str; 7] = ["image", "split", "width", "height", "objects", "relations", "trained_on"];
+pub(super) const OBJECT_KEYS: [&str; 3] = ["label", "box", "score"];
 
 /// The optional first line.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,7 +32,7 @@ struct Header {
 
 #[derive(Serialize, Deserialize)]
 #[serde(expecting = "an object with `image`, `objects` and `relations`")]
-struct Line<'a> {
+struct Line<'a, Object = LineObject<'a>> {
     #[serde(borrow)]
     image: Cow<'a, str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -34,8 +41,7 @@ struct Line<'a> {
     width: Option<Whole>,
     #[serde(skip_serializing_if = "Option::is_none")]
     height: Option<Whole>,
-    #[serde(borrow)]
-    objects: Vec<LineObject<'a>>,
+    objects: Vec<Object>,
     #[serde(borrow)]
     relations: Option<Vec<LineRelation<'a>>>,
     /// Marks a prediction for an image that the run was trained on.
@@ -67,6 +73,22 @@ struct LineRelation<'a> {
     object: Whole,
     #[serde(skip_serializing_if = "Option::is_none")]
     score: Option<Number>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    probability: Option<Number>,
+}
+
+/// Our keys, then the user's.
+#[derive(Serialize)]
+struct With<'a, T> {
+    #[serde(flatten)]
+    ours: T,
+    #[serde(flatten, serialize_with = "as_written")]
+    theirs: Option<&'a Keys>,
+}
+
+fn as_written<S: Serializer>(keys: &Option<&Keys>, serializer: S) -> Result<S::Ok, S::Error> {
+    let raw = |text| serde_json::from_str::<&RawValue>(text).expect("the value was read as JSON");
+    serializer.collect_map(keys.iter().copied().flatten().map(|(key, value)| (key, raw(value))))
 }
 
 impl Serialize for Whole {
@@ -87,22 +109,29 @@ pub(crate) fn header(vocabulary: &Vocabulary, exif: Exif) -> String {
 
 /// One image's line, without its line break.
 pub(crate) fn line(scene: &Scene, vocabulary: &Vocabulary) -> String {
-    predicted_line(scene, vocabulary, false)
+    predicted_line(scene, vocabulary, &[], false)
 }
 
-pub(crate) fn predicted_line(scene: &Scene, vocabulary: &Vocabulary, trained_on: bool) -> String {
-    let objects = scene.objects.iter().map(|object| LineObject {
-        label: Cow::from(&vocabulary.classes[object.label as usize]),
-        bbox: object.bbox,
-        score: object.score.map(Number),
+/// `probabilities` is by relation, or else empty.
+pub(crate) fn predicted_line(
+    scene: &Scene,
+    vocabulary: &Vocabulary,
+    probabilities: &[f64],
+    trained_on: bool,
+) -> String {
+    let objects = scene.objects.iter().enumerate().map(|(i, object)| {
+        let label = Cow::from(&vocabulary.classes[object.label as usize]);
+        let ours = LineObject { label, bbox: object.bbox, score: object.score.map(Number) };
+        With { ours, theirs: scene.other.objects.get(i) }
     });
-    let relations = scene.relations.iter().map(|relation| LineRelation {
+    let relations = scene.relations.iter().enumerate().map(|(i, relation)| LineRelation {
         subject: Whole(relation.subject.into()),
         predicate: Cow::from(&vocabulary.predicates[relation.predicate as usize]),
         object: Whole(relation.object.into()),
         score: relation.score.map(Number),
+        probability: probabilities.get(i).copied().map(Number),
     });
-    text(&Line {
+    let ours = Line {
         image: Cow::from(&scene.image),
         split: (!scene.split.is_empty()).then(|| Cow::from(&scene.split)),
         width: scene.size.map(|[width, _]| Whole(width.into())),
@@ -110,5 +139,6 @@ pub(crate) fn predicted_line(scene: &Scene, vocabulary: &Vocabulary, trained_on:
         objects: objects.collect(),
         relations: Some(relations.collect()),
         trained_on,
-    })
+    };
+    text(&With { ours, theirs: Some(&scene.other.image) })
 }

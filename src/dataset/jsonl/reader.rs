@@ -8,20 +8,20 @@ use rayon::prelude::*;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{Header, Line};
+use super::{Header, LINE_KEYS, Line, LineObject, OBJECT_KEYS};
 use crate::dataset::dangling::relation;
 use crate::dataset::draft::{Draft, in_image, numbered};
-use crate::dataset::json::{self, Number, Unused};
+use crate::dataset::json::{self, Members, Number, Unused};
 use crate::dataset::layout::Layout;
 use crate::dataset::names::{self, Names};
 use crate::dataset::source;
 use crate::dataset::splits::{self, Named};
 use crate::error::{Context, Error, Result, bail};
-use crate::scene::{Object, Relation, Scene, Vocabulary};
+use crate::scene::{Object, OtherKeys, Relation, Scene, Vocabulary};
 use crate::text::{bytes, closest};
 
 /// The longest line.
-const MAX_LINE_BYTES: u64 = 64 << 20;
+pub(crate) const MAX_LINE_BYTES: u64 = 64 << 20;
 const BLOCK_BYTES: u64 = 8 << 20;
 const LINES_A_TASK: usize = 32;
 
@@ -42,6 +42,14 @@ pub(in crate::dataset) fn read_predictions(file: &Path, draft: &mut Draft) -> Re
     draft.begin(file, Named::default(), None);
     reader.read(file, draft)?;
     reader.finish(file, draft)
+}
+
+/// One image's line of boxes, on its own.
+pub(super) fn read_line(text: &str, draft: &mut Draft) -> Result<()> {
+    let (mut reader, mut parsed) = (Reader { boxes_suffice: true, ..Reader::default() }, Parsed::default());
+    reader.parse_scene(text, &mut parsed)?;
+    reader.adopt(parsed)?.into_iter().try_for_each(|scene| draft.add(scene, None))?;
+    reader.finish(Path::new(""), draft)
 }
 
 /// Whether the file's first relations have scores.
@@ -126,19 +134,22 @@ impl Reader {
     }
 
     fn parse_scene(&self, text: &str, parsed: &mut Parsed) -> Result<()> {
-        let line: Line = parse(text, &mut parsed.unused)?;
+        // Of boxes that are to be related, the other keys are handed back.
+        let mut handed_back = Unused::default();
+        let line: Line = parse(text, if self.boxes_suffice { &mut handed_back } else { &mut parsed.unused })?;
         if line.relations.is_none() && !self.boxes_suffice {
             bail!("missing field `relations`"; "an image without any has `\"relations\": []`");
         }
         let rows = line.relations.as_deref().unwrap_or_default();
         let mut scores = line.objects.iter().map(|object| object.score).chain(rows.iter().map(|row| row.score));
-        if !self.scored && scores.any(|score| score.is_some()) {
+        if !self.scored && !self.boxes_suffice && scores.any(|score| score.is_some()) {
             parsed.unused.add("score");
         }
         let kept = |score: Option<Number>| score.filter(|_| self.scored).map(|Number(score)| score);
-        let objects = numbered("object", &line.objects, |object| {
+        let objects = numbered("object", &line.objects, |object: &LineObject| {
             let label = index("class", &object.label, self.declared_classes.as_ref(), &mut parsed.classes)?;
-            Ok(Object { label, bbox: object.bbox, score: kept(object.score) })
+            let score = object.score.filter(|_| self.scored || self.boxes_suffice).map(|Number(score)| score);
+            Ok(Object { label, bbox: object.bbox, score })
         });
         let relations = numbered("relation", rows, |row| {
             if self.scored && row.score.is_none() {
@@ -154,6 +165,7 @@ impl Reader {
             size: json::size(line.width, line.height).map_err(in_image(&line.image))?,
             objects: objects.map_err(in_image(&line.image))?,
             relations: relations.map_err(in_image(&line.image))?,
+            other: if self.boxes_suffice { other_keys(text)? } else { OtherKeys::default() },
         });
         Ok(())
     }
@@ -191,6 +203,14 @@ impl Reader {
     }
 }
 
+fn other_keys(line: &str) -> Result<OtherKeys> {
+    let members: Members = parse(line, &mut Unused::default())?;
+    let objects: Vec<Members> =
+        members.get("objects").map_or(Ok(Vec::new()), |all| parse(all.get(), &mut Unused::default()))?;
+    let objects = objects.iter().map(|object| json::other_keys(object, &OBJECT_KEYS)).collect();
+    Ok(OtherKeys { image: json::other_keys(&members, &LINE_KEYS), objects })
+}
+
 /// The lines that are not blank, with their numbers. On failure, `next_line` is the line at fault.
 fn split_lines<'a>(block: &'a [u8], next_line: &mut u64) -> Result<Vec<(u64, &'a str)>> {
     let text = match str::from_utf8(block) {
@@ -218,7 +238,7 @@ fn is_header(line: &str) -> bool {
     keys.is_ok_and(|keys| ["image", "objects", "relations"].iter().all(|key| !keys.contains_key(*key)))
 }
 
-fn parse<'a, T: Deserialize<'a>>(line: &'a str, unused: &mut Unused) -> Result<T> {
+pub(super) fn parse<'a, T: Deserialize<'a>>(line: &'a str, unused: &mut Unused) -> Result<T> {
     let mut parser = serde_json::Deserializer::from_str(line);
     let value = serde_ignored::deserialize(&mut parser, |path| unused.add_key(path));
     value.and_then(|value| parser.end().map(|()| value)).map_err(|error| {

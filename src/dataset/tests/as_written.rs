@@ -10,10 +10,11 @@ use crate::dataset::{Format, ReadOptions};
 #[test]
 fn numbers_may_be_strings_in_every_format() {
     for format in FORMATS {
-        for spelling in ["{}", " {}.0 "] {
+        for spelling in ["{}", " {}.0 ", "{}e0"] {
             let quote = |key: &str, value: &mut Value| {
                 let is_id = key == "id" || key.ends_with("_id") || key.ends_with("_ids");
                 if value.is_number() {
+                    let spelling = if value.is_f64() { spelling.replace(".0", "") } else { spelling.into() };
                     *value = if is_id { value.to_string() } else { spelling.replace("{}", &value.to_string()) }.into();
                 }
             };
@@ -78,7 +79,7 @@ fn tables_may_be_saved_by_a_spreadsheet() {
 fn a_key_or_a_column_that_is_not_used_is_named() {
     for format in FORMATS.into_iter().filter(|format| ![Format::Vg150, Format::OpenImages].contains(format)) {
         let mark = |_: &str, value: &mut Value| {
-            if ["box", "bbox", "w"].iter().any(|key| value.get(key).is_some()) {
+            if ["box", "bbox", "w", "original_width"].iter().any(|key| value.get(key).is_some()) {
                 value["score"] = json!(0.1);
             }
         };

@@ -52,9 +52,9 @@ pub const IMAGES: [Image; 4] = [
 /// File names and contents.
 pub type Files = BTreeMap<String, Vec<u8>>;
 
-pub const FORMATS: [Format; 10] = {
-    use Format::{Coco, Gqa, Jsonl, OpenImages, OpenImagesJson, Psg, Reltr, Vg150, VisualGenome, Vrd};
-    [Jsonl, Vrd, Vg150, Coco, Reltr, OpenImages, OpenImagesJson, Psg, Gqa, VisualGenome]
+pub const FORMATS: [Format; 11] = {
+    use Format::{Coco, Gqa, Jsonl, LabelStudio, OpenImages, OpenImagesJson, Psg, Reltr, Vg150, VisualGenome, Vrd};
+    [Jsonl, Vrd, Vg150, Coco, Reltr, OpenImages, OpenImagesJson, Psg, Gqa, VisualGenome, LabelStudio]
 };
 
 impl Image {
@@ -108,6 +108,20 @@ fn image_data() -> (String, Vec<u8>) {
     file("image_data.json", &IMAGES.iter().map(|image| image.sized(json!({"image_id": image.id}))).collect())
 }
 
+fn label_studio(image: &Image) -> Value {
+    let [across, down] = image.size;
+    let region = |index: usize, class: usize| {
+        let [x, y, width, height] =
+            [0, 1, 2, 3].map(|i| 100.0 * f64::from(image.corner_box(index)[i]) / f64::from(image.size[i % 2]));
+        let value = json!({"x": x, "y": y, "width": width, "height": height, "rectanglelabels": [CLASSES[class]]});
+        json!({"id": format!("r{index}"), "type": "rectanglelabels", "original_width": across, "original_height": down, "value": value})
+    };
+    let arrow = |[from, to, predicate]: [usize; 3]| json!({"type": "relation", "from_id": format!("r{from}"), "to_id": format!("r{to}"), "labels": [PREDICATES[predicate]]});
+    let result = [image.each_object(region), image.each_relation(arrow)].concat();
+    let data = json!({"image": format!("/data/local-files/?d={}", image.name()), "split": image.split});
+    json!({"id": image.id, "annotations": [{"result": result}], "data": data})
+}
+
 pub fn annotations(format: Format) -> Files {
     let each_split = |write: fn(&str) -> (String, Vec<u8>)| SPLITS.map(write).into_iter();
     match format {
@@ -119,6 +133,7 @@ pub fn annotations(format: Format) -> Files {
             .chain([file("objects.json", &json!(CLASSES)), file("predicates.json", &json!(PREDICATES))])
             .collect(),
         Format::Vg150 => [("VG-SGG.h5".to_owned(), hdf5_of(&hdf5_arrays())), dictionary(), image_data()].into(),
+        Format::LabelStudio => [file("project-1.json", &IMAGES.iter().map(label_studio).collect())].into(),
         Format::Coco => each_split(sgg_benchmark).collect(),
         Format::Reltr => each_split(|split| file(format!("{split}.json"), &coco(split))).chain([rel()]).collect(),
         Format::OpenImages => {

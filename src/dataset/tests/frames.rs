@@ -24,12 +24,12 @@ fn folder(stated: Option<[u32; 2]>, images: &[&[[f32; 4]]], photo: &[u8]) -> Fol
     folder
 }
 
-fn boxes(dataset: &Dataset) -> Vec<[f32; 4]> {
+pub(super) fn boxes(dataset: &Dataset) -> Vec<[f32; 4]> {
     dataset.scenes.iter().flat_map(|scene| &scene.objects).map(|object| object.bbox.into()).collect()
 }
 
 /// Stored as 96×64, and turned right by its EXIF orientation to 64×96.
-fn portrait() -> Vec<u8> {
+pub(super) fn portrait() -> Vec<u8> {
     let mut jpeg = Cursor::new(Vec::new());
     RgbImage::new(96, 64).write_to(&mut jpeg, ImageFormat::Jpeg).unwrap();
     let turn_right = b"\xff\xe1\0\x22Exif\0\0MM\0\x2a\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";

@@ -1,11 +1,14 @@
 //! The readers, on files written as users have them.
 
 mod as_written;
+mod detections;
 mod fixture;
 mod formats;
 mod frames;
 mod json_lines;
+mod label_studio;
 mod losses;
+mod map;
 mod mutations;
 mod photos;
 

@@ -97,7 +97,7 @@ pub(super) struct Detr {
 impl Detr {
     pub fn read(files: &Files, options: &Options) -> Result<Self> {
         if options.int8 {
-            bail!("--quantize is for OWL-ViT, and this detector is a DETR"; "a smaller --size makes DETR faster");
+            bail!("--quantize is for OWL-ViT, OWLv2 and DINOv2, and this detector is a DETR"; "a smaller --size makes DETR faster");
         }
         let path = files.config()?;
         let config: Config = read_json(&path)?;
@@ -121,8 +121,8 @@ impl Architecture for Detr {
     }
 
     /// DETR seldom repeats itself, so only near copies are suppressed.
-    fn selection(&self, detections: usize) -> Selection {
-        Selection { detections, nms: 0.7, area_bonus: 0.0, repeat_penalty: 0.0 }
+    fn selection(&self, detections: usize) -> Option<Selection> {
+        Some(Selection { detections, nms: 0.7, area_bonus: 0.0, repeat_penalty: 0.0 })
     }
 
     /// Its queries know little of objects outside its labels, which the backbone's map makes up for.
@@ -134,18 +134,18 @@ impl Architecture for Detr {
         vec![("dilation", json!(self.backbone.dilated))]
     }
 
-    fn class_layer(&self, weights: &Weights, _: &Vocabulary, _: tch::Device) -> Result<ClassLayer> {
+    fn class_layer(&self, weights: &Weights, _: &Vocabulary, _: tch::Device) -> Result<Option<ClassLayer>> {
         let (labels, width): (Vec<_>, _) = (self.config.id2label.values().cloned().collect(), self.config.d_model);
         let Affine { weight, bias } =
             Affine::load(&weights.at("class_labels_classifier"), labels.len() as i64 + 1, width)?;
-        Ok(ClassLayer {
+        Ok(Some(ClassLayer {
             kind: ClassLayerKind::Linear,
             // Zeros over the half of a feature that comes from the map.
             weight: matrix(&weight.constant_pad_nd([0, width])),
             bias: download(&bias),
             labels,
             embeddings: Matrix::default(),
-        })
+        }))
     }
 
     fn network(&self, weights: &Weights, preprocess: &Preprocess, target: Target) -> Result<Box<dyn Network>> {
@@ -199,6 +199,6 @@ impl Network for Model {
             let stretch = [across as f32 / width as f32, down as f32 / height as f32];
             boxes *= upload(&stretch.repeat(2), &[4], boxes.device());
         }
-        Ok(Seen { tokens, boxes, map: map.to_kind(Kind::Float) })
+        Ok(Seen { tokens, boxes, map: map.to_kind(Kind::Float), extent: None })
     }
 }

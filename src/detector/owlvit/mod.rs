@@ -1,7 +1,7 @@
 //! OWL-ViT (Minderer et al., 2022): a CLIP vision transformer in which every patch token predicts a box, and is
-//! classified by its likeness to the embeddings of text prompts.
+//! classified by its likeness to the embeddings of text prompts. OWLv2 (Minderer et al., 2023) is the same network on
+//! a padded square. Its one addition, the objectness head, has no part in its scores.
 
-mod encoder;
 mod text;
 mod tokenizer;
 mod vision;
@@ -9,16 +9,16 @@ mod vision;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use self::encoder::EncoderConfig;
 use self::tokenizer::TokenizerFiles;
 use super::checkpoint::{Architecture, Options, matrix};
+use super::encoder::EncoderConfig;
 use super::files::{Files, read_json};
 use super::layers::{Activation, check_heads, check_size};
 use super::linear::{Affine, Target};
 use super::pool::Pooling;
 use super::preprocess::{Filter, Fit};
 use super::propose::Selection;
-use super::weights::Weights;
+use super::weights::{Module, Weights};
 use super::{Network, Preprocess};
 use crate::cache::{ClassLayer, ClassLayerKind};
 use crate::device::download;
@@ -64,26 +64,32 @@ impl TowerConfig {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Version {
+    First,
+    Second,
+}
+
 pub(super) struct OwlVit {
+    version: Version,
     text: text::Config,
     vision: vision::Config,
     tokenizer: TokenizerFiles,
 }
 
 impl OwlVit {
-    pub fn read(files: &Files, options: &Options) -> Result<Self> {
+    pub fn read(version: Version, files: &Files, options: &Options) -> Result<Self> {
         let path = files.config()?;
         let (text, mut vision) = Self::towers(&read_json(&path)?).map_err(|error| error.within(path.display()))?;
-        if let Some(size) = options.size.map(i64::from) {
-            let patch = vision.patch;
-            if size < patch || size % patch != 0 {
-                bail!("--size is {size}, expected a multiple of this detector's patch size, {patch}";
-                    "try --size {}", ((size + patch / 2) / patch).max(1) * patch);
-            }
-            vision.side = size / patch;
-        }
+        options.check_whole_patches(vision.patch)?;
+        vision.side = options.size.map_or(vision.side, |size| i64::from(size) / vision.patch);
         vision.int8 = options.int8;
-        Ok(Self { text, vision, tokenizer: TokenizerFiles::find(files)? })
+        Ok(Self { version, text, vision, tokenizer: TokenizerFiles::find(files)? })
+    }
+
+    /// What holds both towers.
+    fn clip<'a>(&self, weights: &'a Weights) -> Module<'a> {
+        weights.at(if self.version == Version::First { "owlvit" } else { "owlv2" })
     }
 
     fn towers(Config { text_config, vision_config }: &Config) -> Result<(text::Config, vision::Config)> {
@@ -107,9 +113,13 @@ impl OwlVit {
 impl Architecture for OwlVit {
     fn preprocess(&self) -> Preprocess {
         let size = (self.vision.trained_side * self.vision.patch) as u32;
+        let (fit, filter) = match self.version {
+            Version::First => (Fit::Stretch { width: size, height: size }, Filter::Bicubic),
+            Version::Second => (Fit::PaddedSquare { side: size }, Filter::Bilinear),
+        };
         Preprocess {
-            fit: Fit::Stretch { width: size, height: size },
-            filter: Filter::Bicubic,
+            fit,
+            filter,
             mean: [0.48145466, 0.4578275, 0.40821073],
             std: [0.26862954, 0.26130258, 0.27577711],
             canvas: None,
@@ -120,8 +130,12 @@ impl Architecture for OwlVit {
         self.vision.encoder.width as usize
     }
 
-    fn selection(&self, detections: usize) -> Selection {
-        Selection { detections, nms: 0.5, area_bonus: 0.15, repeat_penalty: 0.3 }
+    fn selection(&self, detections: usize) -> Option<Selection> {
+        Some(Selection { detections, nms: 0.5, area_bonus: 0.15, repeat_penalty: 0.3 })
+    }
+
+    fn is_prompted(&self) -> bool {
+        true
     }
 
     fn pooling(&self) -> Pooling {
@@ -132,7 +146,12 @@ impl Architecture for OwlVit {
         vec![("prompt template", json!("{}")), ("int8", json!(self.vision.int8))]
     }
 
-    fn class_layer(&self, weights: &Weights, vocabulary: &Vocabulary, device: tch::Device) -> Result<ClassLayer> {
+    fn class_layer(
+        &self,
+        weights: &Weights,
+        vocabulary: &Vocabulary,
+        device: tch::Device,
+    ) -> Result<Option<ClassLayer>> {
         if vocabulary.classes.is_empty() {
             bail!("the dataset has no object classes, whose names are what OWL-ViT looks for");
         }
@@ -144,16 +163,16 @@ impl Architecture for OwlVit {
         ]);
         // Bare names: "a photo of a …" and its kin find far fewer objects.
         let tokens = self.tokenizer.encode(&vocabulary.class_prompts(), &self.text)?;
-        Ok(ClassLayer {
+        Ok(Some(ClassLayer {
             kind: ClassLayerKind::Prompted,
             weight: matrix(&weight),
             bias: download(&bias),
             labels: vocabulary.classes.clone(),
-            embeddings: matrix(&text::embed(weights, &self.text, &tokens, device)?),
-        })
+            embeddings: matrix(&text::embed(&self.clip(weights), &self.text, &tokens, device)?),
+        }))
     }
 
     fn network(&self, weights: &Weights, _: &Preprocess, target: Target) -> Result<Box<dyn Network>> {
-        Ok(Box::new(vision::VisionTower::load(weights, &self.vision, target)?))
+        Ok(Box::new(vision::VisionTower::load(weights, &self.clip(weights), &self.vision, target)?))
     }
 }

@@ -2,9 +2,9 @@
 
 use tch::{Device, Tensor};
 
-use super::encoder::{EncoderConfig, Layer};
+use crate::detector::encoder::{EncoderConfig, Layer};
 use crate::detector::linear::Target;
-use crate::detector::weights::Weights;
+use crate::detector::weights::Module;
 use crate::device::upload;
 use crate::error::Result;
 
@@ -19,8 +19,8 @@ pub(super) struct Config {
 }
 
 /// `[prompts, width]` embeddings of unit length, on the CPU. They are computed in f32 on every device.
-pub(super) fn embed(weights: &Weights, config: &Config, prompts: &[Vec<i64>], device: Device) -> Result<Tensor> {
-    let (tower, target, width) = (weights.at("owlvit.text_model"), Target::plain(device), config.encoder.width);
+pub(super) fn embed(clip: &Module, config: &Config, prompts: &[Vec<i64>], device: Device) -> Result<Tensor> {
+    let (tower, target, width) = (clip.at("text_model"), Target::plain(device), config.encoder.width);
 
     // Prompts of one length go together, so none is padded.
     let mut order: Vec<i64> = (0..prompts.len() as i64).collect();
@@ -46,7 +46,7 @@ pub(super) fn embed(weights: &Weights, config: &Config, prompts: &[Vec<i64>], de
     // A prompt's embedding is that of its end marker, which has seen all of it.
     let ends: Vec<Tensor> = batches.iter().map(|batch| batch.select(1, -1)).collect();
     let ends = Tensor::cat(&ends, 0).index_select(0, &upload(&order, &[-1], device).argsort(0, false));
-    let projection = target.place(&weights.at("owlvit.text_projection").tensor("weight", &[width, width])?);
+    let projection = target.place(&clip.at("text_projection").tensor("weight", &[width, width])?);
     let embeddings =
         config.encoder.norm(&tower.at("final_layer_norm"), target)?.forward(&ends).matmul(&projection.tr());
     Ok((&embeddings / embeddings.norm_scalaropt_dim(2, [1], true)).to_device(Device::Cpu))

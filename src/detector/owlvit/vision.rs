@@ -2,7 +2,7 @@
 
 use tch::{Device, Kind, Tensor};
 
-use super::encoder::{EncoderConfig, Layer};
+use crate::detector::encoder::{EncoderConfig, Layer};
 use crate::detector::layers::LayerNorm;
 use crate::detector::linear::{Affine, Linear, Target};
 use crate::detector::weights::{Module, Weights};
@@ -38,8 +38,8 @@ pub(super) struct VisionTower {
 }
 
 impl VisionTower {
-    pub fn load(weights: &Weights, config: &Config, target: Target) -> Result<Self> {
-        let (tower, head) = (weights.at("owlvit.vision_model"), weights.at("box_head"));
+    pub fn load(weights: &Weights, clip: &Module, config: &Config, target: Target) -> Result<Self> {
+        let (tower, head) = (clip.at("vision_model"), weights.at("box_head"));
         let Config { encoder, patch, side, int8, .. } = *config;
         let width = encoder.width;
         // Patches do not overlap, so their convolution is one matrix product.
@@ -88,7 +88,7 @@ impl Network for VisionTower {
         let hidden = self.box_hidden[1].forward(&hidden)?.gelu_("none");
         let boxes = (self.box_out.forward(&hidden.to_kind(Kind::Float))? + &self.box_bias).sigmoid();
         let tokens = tokens.to_kind(Kind::Float);
-        Ok(Seen { map: tokens.unflatten(1, [side, side]), tokens, boxes })
+        Ok(Seen { map: tokens.unflatten(1, [side, side]), tokens, boxes, extent: None })
     }
 }
 

@@ -1,10 +1,10 @@
-//! CLIP's transformer layer, which both towers stack.
+//! The pre-norm transformer layer that OWL-ViT's towers and DINOv2 stack.
 
 use tch::Tensor;
 
-use crate::detector::layers::{Activation, FeedForward, LayerNorm, attend};
-use crate::detector::linear::{Affine, Linear, Target};
-use crate::detector::weights::Module;
+use super::layers::{Activation, FeedForward, LayerNorm, attend};
+use super::linear::{Affine, Linear, Target};
+use super::weights::Module;
 use crate::error::Result;
 
 #[derive(Clone, Copy)]
@@ -24,15 +24,16 @@ impl EncoderConfig {
 }
 
 pub(super) struct Layer {
-    norm1: LayerNorm,
-    query_key_value: Linear,
-    out: Linear,
-    heads: i64,
-    norm2: LayerNorm,
-    mlp: FeedForward,
+    pub norm1: LayerNorm,
+    pub query_key_value: Linear,
+    pub out: Linear,
+    pub heads: i64,
+    pub norm2: LayerNorm,
+    pub mlp: FeedForward,
 }
 
 impl Layer {
+    /// Under CLIP's names.
     pub fn load(tower: &Module, index: i64, config: &EncoderConfig, target: Target) -> Result<Self> {
         let layer = tower.at("encoder.layers").at(index);
         let projection = |name| Affine::load(&layer.at("self_attn").at(name), config.width, config.width);

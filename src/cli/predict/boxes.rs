@@ -1,0 +1,134 @@
+//! `--boxes`: which images they are of, and which of those are asked for.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexSet;
+
+use super::Args;
+use crate::cache::LabelledCache;
+use crate::dataset::detections::{self, Form, Known, KnownImage};
+use crate::dataset::{self, Dataset, ReadOptions};
+use crate::error::{Result, bail};
+use crate::progress::Progress;
+use crate::run::Run;
+use crate::scene::{Scene, Task, split_members};
+use crate::text::{count, few};
+use crate::{photo, predict};
+
+type WithPhotos = Vec<(Option<PathBuf>, Scene)>;
+
+impl Args {
+    pub(super) fn boxes_of_cache(
+        &self,
+        path: &Path,
+        read: &ReadOptions,
+        (data, images): (&LabelledCache, &[usize]),
+        run: &Run,
+        progress: &dyn Progress,
+    ) -> Result<Dataset> {
+        let (cache, labels) = (data.cache(), data.labels());
+        let image = |name: &String| KnownImage { name: name.clone(), photo: None, size: cache.size_of(name) };
+        let known = Known {
+            images: labels.names().iter().map(image).collect(),
+            exif: cache.header().exif,
+            annotations: Vec::new(),
+        };
+        let mut boxes = detections::read(path, (read, &self.detections.options()), &known, progress)?;
+        let asked: HashSet<&String> = images.iter().map(|&image| &labels.names()[image]).collect();
+        boxes.scenes.retain(|scene| asked.contains(&scene.image));
+        self.check_use(&boxes.scenes, run, progress).map(|()| boxes)
+    }
+
+    /// The scenes are taken out of the dataset.
+    pub(super) fn boxes_of_photos(
+        &self,
+        path: &Path,
+        read: &ReadOptions,
+        run: &Run,
+        progress: &dyn Progress,
+    ) -> Result<(WithPhotos, Dataset)> {
+        let (photos, boxes) = match Form::of(path, read)? {
+            Form::Dataset => self.dataset(path, read.clone(), run, progress)?,
+            form => {
+                let mut boxes = detections::read(
+                    path,
+                    (read, &self.detections.options()),
+                    &self.known(path, form, read)?,
+                    progress,
+                )?;
+                let paths = boxes.photos().to_vec();
+                (paths.into_iter().zip(std::mem::take(&mut boxes.scenes)).collect(), boxes)
+            }
+        };
+        self.check_use(photos.iter().map(|(_, scene)| scene), run, progress).map(|()| (photos, boxes))
+    }
+
+    /// The photos for a form of detections that lists none itself.
+    fn known(&self, path: &Path, form: Form, read: &ReadOptions) -> Result<Known> {
+        if self.split.is_some() {
+            bail!("{} has no splits", path.display(); "with --cache, --split takes the cache's");
+        }
+        let beside = Vec::from_iter(detections::photos_beside(path).filter(|_| form == Form::Yolo));
+        let Some(named) = [&self.photos, &read.images, &beside].into_iter().find(|paths| !paths.is_empty()) else {
+            bail!("{} does not say where its photos are", path.display(); "name them or their folder too, or give --cache");
+        };
+        let images =
+            predict::list(named)?.into_iter().map(|(photo, scene)| KnownImage { name: scene.image, photo, size: None });
+        Ok(Known { images: images.collect(), exif: read.exif.unwrap_or_default(), annotations: Vec::new() })
+    }
+
+    fn dataset(
+        &self,
+        path: &Path,
+        mut read: ReadOptions,
+        run: &Run,
+        progress: &dyn Progress,
+    ) -> Result<(WithPhotos, Dataset)> {
+        self.detections.options().check(Some(Form::Dataset))?;
+        let folder = |path: &PathBuf| if path.is_dir() { path.clone() } else { path.with_file_name(".") };
+        read.images.extend(IndexSet::<PathBuf>::from_iter(self.photos.iter().map(folder)));
+        let mut dataset = dataset::read(path, &read, progress)?;
+        let sizes_suffice = run.spec.layout.width == 0 && self.draw.is_none() && self.photos.is_empty();
+        let paths = match sizes_suffice && dataset.scenes.iter().all(|scene| scene.size.is_some()) {
+            true => vec![None; dataset.scenes.len()],
+            false => dataset.need_photos(progress)?.to_vec(),
+        };
+        let mut photos: Vec<_> = paths.into_iter().zip(std::mem::take(&mut dataset.scenes)).collect();
+        if let Some(split) = &self.split {
+            let images = photos.iter().map(|(_, scene)| (&*scene.image, &*scene.split));
+            let members = split_members(images, split, run.spec.settings.validation.share);
+            photos = members.into_iter().map(|member| std::mem::take(&mut photos[member])).collect();
+        }
+        if !self.photos.is_empty() {
+            let real = |path: &PathBuf| path.canonicalize().unwrap_or_else(|_| path.clone());
+            let mut named: HashSet<PathBuf> = photo::list(&self.photos)?.iter().map(real).collect();
+            photos.retain(|(path, _)| path.as_ref().is_some_and(|path| named.remove(&real(path))));
+            if !named.is_empty() {
+                let (how_many, names) = (count(named.len(), "photo"), few(named.iter().map(|path| path.display()), 3));
+                progress.warn(&format!("--boxes has nothing for {how_many}: {names}"));
+            }
+        }
+        Ok((photos, dataset))
+    }
+
+    /// Fails if there is no image, and says so if the boxes' scores count for nothing.
+    fn check_use<'a>(
+        &self,
+        scenes: impl IntoIterator<Item = &'a Scene>,
+        run: &Run,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        let mut scenes = scenes.into_iter().peekable();
+        if scenes.peek().is_none() {
+            bail!("--boxes has no image among those asked for");
+        }
+        let task = self.task.unwrap_or(run.usual_task(true));
+        if task != Task::Sgdet && scenes.flat_map(|scene| &scene.objects).any(|object| object.score.is_some()) {
+            progress.note(&format!(
+                "a box's `score` is unused in {task}; a run on a cache from `extract --boxes` weighs it"
+            ));
+        }
+        Ok(())
+    }
+}

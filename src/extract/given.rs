@@ -1,0 +1,118 @@
+//! The user's own detections, as a cache stores them.
+
+use std::collections::{BTreeSet, HashMap};
+
+use crate::cache::{Detection, Entry, Image};
+use crate::dataset::Dataset;
+use crate::error::{Result, bail};
+use crate::progress::Progress;
+use crate::scene::{BBox, Cause, Dropped, Object, Scene, Vocabulary};
+use crate::text::{count, few, grouped};
+
+/// With so many detections in the usual image, the detector's threshold was most likely one for measuring its AP.
+const MANY: usize = 100;
+
+/// A scene's objects as detections, each with its place among them: best first, and so many at most. Boxes are rounded
+/// to hundredths of a pixel, so that neither the form nor the order of a file changes them.
+pub(crate) fn detections_of(scene: &Scene, names: &[String], most: Option<usize>) -> Result<Vec<(usize, Detection)>> {
+    let detection = |(place, object): (usize, &Object)| match object.score.unwrap_or(1.0) {
+        score @ 0.0..=1.0 => {
+            let bbox = <[f32; 4]>::from(object.bbox).map(|edge| (edge * 100.0).round() / 100.0 + 0.0).into();
+            Ok((place, Detection { bbox, label: object.label, score: score as f32 }))
+        }
+        score => bail!("{}: object {place} has the score {score}", scene.image; "a detection's score is from 0 to 1"),
+    };
+    let mut detections = scene.objects.iter().enumerate().map(detection).collect::<Result<Vec<_>>>()?;
+    let key = |one: &Detection| (-one.score, <[f32; 4]>::from(one.bbox), &names[one.label as usize]);
+    detections.sort_by(|(_, a), (_, b)| key(a).partial_cmp(&key(b)).expect("scores and boxes are finite"));
+    detections.truncate(most.unwrap_or(usize::MAX));
+    Ok(detections)
+}
+
+/// The scene with the detections' boxes after its own, so that the network gives features to both.
+pub(crate) fn with_boxes_of(scene: &Scene, detections: &[Detection]) -> Scene {
+    let boxes = detections.iter().map(|&Detection { bbox, label, .. }| Object { label, bbox, score: None });
+    Scene { objects: scene.objects.iter().copied().chain(boxes).collect(), ..scene.clone() }
+}
+
+/// Undoes [`with_boxes_of`] in what the network gave.
+pub(crate) fn take_apart(mut entry: Entry, detections: &[Detection]) -> Entry {
+    let (all, features) = (entry.annotated.len(), &mut entry.features);
+    let (annotated, width) = (all - detections.len(), features.annotated_features.len() / all.max(1));
+    features.detection_features = features.annotated_features.split_off(annotated * width);
+    features.detections = detections.to_vec();
+    entry.annotated.truncate(annotated);
+    entry
+}
+
+/// Those of a whole dataset. There are none without `--boxes`.
+#[derive(Default)]
+pub(super) struct Given {
+    /// The names that they use, sorted.
+    pub labels: Vec<String>,
+    images: HashMap<String, (Option<[u32; 2]>, Vec<Detection>)>,
+    pub dropped: Dropped,
+}
+
+impl Given {
+    pub fn new(boxes: Dataset, most: Option<usize>, dataset: &Dataset, progress: &dyn Progress) -> Result<Self> {
+        let (names, objects) = (&boxes.vocabulary.classes, || boxes.scenes.iter().flat_map(|scene| &scene.objects));
+        let used = BTreeSet::from_iter(objects().map(|object| &names[object.label as usize]));
+        let labels = Vec::from_iter(used.into_iter().cloned());
+        if labels.is_empty() {
+            bail!("--boxes holds no detection of the dataset's images");
+        }
+        let mut given = Self { labels, images: HashMap::new(), dropped: boxes.dropped.clone() };
+        for scene in &boxes.scenes {
+            let renumber = |(_, one): (usize, Detection)| Detection {
+                label: given.labels.partition_point(|name| *name < names[one.label as usize]) as u32,
+                ..one
+            };
+            let kept = Vec::from_iter(detections_of(scene, names, most)?.into_iter().map(renumber));
+            given.dropped.add(Cause::WeakDetection, scene.objects.len() - kept.len(), 0);
+            given.images.insert(scene.image.clone(), (scene.size, kept));
+        }
+        given.introduce(dataset, progress);
+        Ok(given)
+    }
+
+    fn introduce(&self, dataset: &Dataset, progress: &dyn Progress) {
+        let counts = || dataset.scenes.iter().map(|scene| self.of(scene).len());
+        let (all, without) = (counts().sum::<usize>(), counts().filter(|&count| count == 0).count());
+        let images = count(dataset.scenes.len(), "image");
+        progress.note(&format!("{} given; {} of {images} have none", count(all, "detection"), grouped(without)));
+        if all > MANY * dataset.scenes.len() {
+            progress.warn("every pair of an image's detections is scored, which is slow with so many: --detections keeps the best");
+        }
+        let places = Vocabulary::match_names(&self.labels, &dataset.vocabulary.classes);
+        let unknown =
+            Vec::from_iter(self.labels.iter().zip(places).filter(|(_, place)| place.is_none()).map(|(name, _)| name));
+        if !unknown.is_empty() {
+            let (some, names) = (grouped(unknown.len()), few(unknown, 8));
+            progress.warn(&format!(
+                "{some} of the detections' classes are not the dataset's: {names}. --map renames or drops them"
+            ));
+        }
+    }
+
+    pub fn of(&self, scene: &Scene) -> &[Detection] {
+        self.images.get(&scene.image).map_or(&[], |(_, detections)| detections)
+    }
+
+    /// Why an image's detections cannot be placed on it.
+    pub fn misfit(&self, scene: &Scene) -> Option<String> {
+        let ([width, height], [across, down]) = (self.images.get(&scene.image)?.0?, scene.size?);
+        ([width, height] != [across, down]).then(|| {
+            format!("its detections are on {width}×{height}, and it is {across}×{down}; --detection-box-frame says which is right")
+        })
+    }
+
+    /// Whether these are the detections that `stored` has. It is so for all, where none are given.
+    pub fn are_stored(&self, scene: &Scene, stored: &Image) -> bool {
+        let own = self
+            .of(scene)
+            .iter()
+            .map(|one| -> (BBox, f32, &str) { (one.bbox, one.score, &self.labels[one.label as usize]) });
+        self.labels.is_empty() || own.eq(stored.detections())
+    }
+}

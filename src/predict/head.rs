@@ -1,0 +1,260 @@
+//! A run's head on its device: from an image's boxes and features to its graph, by the code that `eval` ranks with.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::{PredictOptions, Prediction, Sink};
+use crate::cache::{Boxes, Detection, Entry, Example, LabelledCache, Shard, ShardBuilder, content_key};
+use crate::device::{Device, guard};
+use crate::error::{Error, ErrorKind, Result, bail};
+use crate::extract::given;
+use crate::infer::{Answer, Guess, MOST_RELATIONS, Ranker, Threshold, class_numbers};
+use crate::model::{Limit, Model};
+use crate::progress::Progress;
+use crate::run::{Run, Scoring};
+use crate::scene::{Scene, Task, Vocabulary};
+use crate::store::TensorFile;
+
+/// A stream of ever new names must not fill the memory.
+const MOST_WARNINGS: usize = 100;
+
+pub(super) struct LoadedHead {
+    pub run: Run,
+    pub options: PredictOptions,
+    pub device: Device,
+    vocabulary: Arc<Vocabulary>,
+    scoring: Scoring,
+    model: Model,
+    /// It stays as small as it has had to become.
+    limit: Limit,
+    /// The classes that the run lacks and has warned of.
+    strangers: HashSet<String>,
+}
+
+/// What is asked about one image.
+pub(super) struct Request<'a> {
+    task: Task,
+    asked: &'a Scene,
+    /// What its labels number, if its boxes are to be related.
+    names: Option<&'a Vocabulary>,
+    /// Those boxes, each with its place in `asked`, where they stand for detections.
+    detections: Option<Vec<(usize, Detection)>>,
+    /// With the boxes that want features.
+    pub shown: Scene,
+}
+
+impl LoadedHead {
+    pub fn new(run: &Run, options: &PredictOptions, device: &Device) -> Result<Self> {
+        options.task.iter().try_for_each(|&task| run.spec.check_serves(task))?;
+        if !(1..=MOST_RELATIONS).contains(&options.top) || options.per_pair == 0 {
+            bail!("expected 1 to 1,000,000 relations a photo, and at least 1 predicate a pair");
+        }
+        let scoring = run.scoring(options.logit_adjustment, options.object_labels, options.min_probability)?;
+        let model = run.model(device).map_err(|error| match error.kind() {
+            ErrorKind::OutOfMemory => device.too_small("even this run's weights", |host| run.model(host).map(drop)),
+            _ => error,
+        })?;
+        Ok(Self {
+            run: run.clone(),
+            options: options.clone(),
+            device: device.clone(),
+            vocabulary: run.spec.vocabulary.clone().into(),
+            scoring,
+            model,
+            limit: Limit::for_ranking(&run.spec, device),
+            strangers: HashSet::new(),
+        })
+    }
+
+    fn ranker(&self, task: Task) -> Ranker<'_> {
+        let PredictOptions { top, per_pair, min_probability, .. } = self.options;
+        let threshold = self.scoring.calibrator(task).zip(min_probability);
+        Ranker {
+            logit_adjustment: self.scoring.logit_adjustment,
+            object_labels: self.scoring.object_labels,
+            threshold: threshold.map(|(calibrator, min_probability)| Threshold {
+                calibrator,
+                min_probability,
+                per_pair,
+                top,
+            }),
+            per_pair: if threshold.is_some() { Vec::new() } else { vec![per_pair] },
+            depth: top,
+            threads: self.device.threads(),
+            ..Ranker::new(&self.run.spec, &self.model)
+        }
+    }
+
+    /// `is_cached` is whether the features come from a cache, where there is no detector to find boxes.
+    pub fn request<'a>(
+        &mut self,
+        asked: &'a Scene,
+        names: Option<&'a Vocabulary>,
+        is_cached: bool,
+        progress: &dyn Progress,
+    ) -> Result<Request<'a>> {
+        let (spec, whose) = (&self.run.spec, self.run.spec.layout.boxes);
+        let task = self.options.task.unwrap_or(self.run.usual_task(names.is_some()));
+        if names.is_none() && (task != Task::Sgdet || whose != Boxes::Proposed) {
+            let what = if task == Task::Sgdet {
+                format!("{} has no detector, so it", self.run.dir.display())
+            } else {
+                task.to_string()
+            };
+            bail!("{what} needs boxes"; "give them with --boxes, or as the `objects` of a line or a frame");
+        }
+        spec.check_serves(task)?;
+        let names = names.filter(|_| task != Task::Sgdet || whose == Boxes::Given || is_cached);
+        let bare = Scene { image: asked.image.clone(), size: asked.size, ..Scene::default() };
+        let Some(known) = names.filter(|_| task == Task::Sgdet) else {
+            let shown = if names.is_some() { asked.clone() } else { bare };
+            return Ok(Request { task, asked, names, detections: None, shown });
+        };
+        for class in asked.objects.iter().map(|object| &known.classes[object.label as usize]) {
+            let is_new = spec.sampler.classes.of_name(class).is_none() && self.strangers.len() < MOST_WARNINGS;
+            if is_new && self.strangers.insert(class.clone()) {
+                progress.warn(&format!("the run has no class {class:?}; where it keeps the detector's labels, such boxes are in no relation"));
+            }
+        }
+        let most = self.run.manifest.cache.header.detector.most_detections().filter(|_| whose == Boxes::Given);
+        let detections = given::detections_of(asked, &known.classes, most)?;
+        let shown = given::with_boxes_of(&bare, &Vec::from_iter(detections.iter().map(|&(_, one)| one)));
+        Ok(Request { task, asked, names, detections: Some(detections), shown })
+    }
+
+    pub fn answer_cached(
+        &mut self,
+        data: &LabelledCache,
+        images: &[usize],
+        sink: Sink,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        let (spec, mut limit) = (&self.run.spec, self.limit);
+        let task = self.options.task.unwrap_or(self.run.usual_task(spec.layout.boxes == Boxes::Annotated));
+        spec.check_serves(task)?;
+        let classes = class_numbers(spec, data.labels().vocabulary());
+        let mut contents = images.iter().map(|&image| data.content(image));
+        self.ranker(task).each(data, images, task, &classes, &mut limit, progress, &mut |asked, answer| {
+            let (answer, content) =
+                (answer.ok_or_else(|| Error::new("extraction skipped it")), contents.next().flatten());
+            let is_proposed = task == Task::Sgdet && spec.layout.boxes == Boxes::Proposed;
+            sink(&asked.image, answer.map(|answer| self.prediction(task, answer, asked, is_proposed, content)))
+        })?;
+        self.limit = limit;
+        Ok(())
+    }
+
+    /// One image's graph, or the reason why it has none. The outer error ends the work. `entry` is what the detector made
+    /// of the request's boxes, and `labels` is the detector's.
+    pub fn answer(&mut self, request: &Request, labels: &[String], entry: Result<Entry>) -> Result<Result<Prediction>> {
+        let Request { task, asked, names, .. } = *request;
+        let (places, detections): (Vec<usize>, Vec<Detection>) = request.detections.iter().flatten().copied().unzip();
+        let (entry, labels) = match names.filter(|_| request.detections.is_some()) {
+            Some(names) => (entry.map(|entry| given::take_apart(entry, &detections)), &names.classes[..]),
+            None => (entry, labels),
+        };
+        // Through a shard, so that the features are rounded exactly as the training features were.
+        let (shard, entry) = match entry.and_then(|entry| Ok((self.shard_of(&entry, labels)?, entry))) {
+            Ok(both) => both,
+            Err(unreadable) => return Ok(Err(unreadable)),
+        };
+        let spec = &self.run.spec;
+        let content = content_key(spec.layout, &entry.photo, &entry.annotated, entry.features.detections.len());
+        let rows = Vec::from_iter(0..entry.annotated.len() as u32);
+        let example = Example { scene: request.shown.clone(), image: shard.image(0), rows };
+        let classes = class_numbers(spec, names.unwrap_or(&spec.vocabulary));
+        let questions = [self.ranker(task).question(task, &example, classes)?];
+        let answer = loop {
+            match guard(|| Ok(self.ranker(task).answer(&questions, self.limit).remove(0))) {
+                Ok(answer) => break answer,
+                Err(error) => self.limit.shrink(error)?,
+            }
+        };
+        let prediction = self.prediction(task, answer, asked, names.is_none(), content);
+        let Some(names) = names else { return Ok(Ok(prediction)) };
+        let places = match request.detections {
+            Some(_) => questions[0].sample.detected.rows.iter().map(|&row| places[row as usize]).collect(),
+            None => Vec::from_iter(0..asked.objects.len()),
+        };
+        Ok(Ok(self.handed_back(prediction, (asked, names), &places, questions[0].labelled)))
+    }
+
+    fn shard_of(&self, entry: &Entry, labels: &[String]) -> Result<Shard> {
+        let header = &self.run.manifest.cache.header;
+        let mut shard = ShardBuilder::new(header, labels);
+        shard.push(&entry.name, entry.size, &entry.annotated, &entry.features)?;
+        Shard::open(&TensorFile::in_memory(&shard.to_bytes()?)?, header)
+    }
+
+    /// The answer under the name of the image. Boxes that the detector proposed are left out unless a relation uses them.
+    fn prediction(
+        &self,
+        task: Task,
+        answer: Answer,
+        asked: &Scene,
+        is_proposed: bool,
+        content: Option<u64>,
+    ) -> Prediction {
+        let Answer { head: mut scene, likely, .. } = answer;
+        if self.options.min_probability.is_some() {
+            scene.relations = likely;
+        }
+        // All was computed in f32, so any further digits would be noise.
+        let short = |value: f64| (value as f32).to_string().parse().unwrap_or(value);
+        let calibrator = self.scoring.calibrator(task);
+        let probability = |relation| Some(short(calibrator?.probability(&Guess::of(&scene, relation))));
+        let probabilities = scene.relations.iter().filter_map(probability).collect();
+        let mut used = vec![!is_proposed; scene.objects.len()];
+        scene.relations.iter().flat_map(|one| [one.subject, one.object]).for_each(|end| used[end as usize] = true);
+        scene.keep_objects(&used);
+        scene.objects.iter_mut().for_each(|object| object.score = object.score.map(short));
+        scene.relations.iter_mut().for_each(|relation| relation.score = relation.score.map(short));
+        (scene.image, scene.split, scene.other.image) =
+            (asked.image.clone(), asked.split.clone(), asked.other.image.clone());
+        Prediction { scene, vocabulary: self.vocabulary.clone(), probabilities, content }
+    }
+
+    /// The same with every box that was asked about, as it was given and in that order. `places` is those of the
+    /// prediction's objects among them. Unless they were `labelled`, those take the prediction's labels and scores.
+    fn handed_back(
+        &self,
+        mut found: Prediction,
+        (asked, names): (&Scene, &Vocabulary),
+        places: &[usize],
+        labelled: bool,
+    ) -> Prediction {
+        let mut learned = vec![None; asked.objects.len()];
+        places
+            .iter()
+            .zip(&found.scene.objects)
+            .filter(|_| !labelled)
+            .for_each(|(&place, &object)| learned[place] = Some(object));
+        found.scene.objects = asked.objects.clone();
+        for (object, learned) in found.scene.objects.iter_mut().zip(learned) {
+            if let Some(learned) = learned {
+                (object.label, object.score) = (learned.label, learned.score);
+                continue;
+            }
+            let name = &names.classes[object.label as usize];
+            let other = || found.vocabulary.classes.iter().position(|class| class == name).map(|number| number as u32);
+            object.label = self.run.spec.sampler.classes.of_name(name).or_else(other).unwrap_or_else(|| {
+                Arc::make_mut(&mut found.vocabulary).classes.push(name.clone());
+                found.vocabulary.classes.len() as u32 - 1
+            });
+        }
+        for relation in &mut found.scene.relations {
+            [relation.subject, relation.object] =
+                [relation.subject, relation.object].map(|end| places[end as usize] as u32);
+        }
+        found.scene.other = asked.other.clone();
+        found
+    }
+}
+
+impl Run {
+    /// The task that is meant where none is named.
+    pub(crate) fn usual_task(&self, has_boxes: bool) -> Task {
+        let takes_labelled = self.spec.layout.boxes != Boxes::Given && self.spec.check_serves(Task::Predcls).is_ok();
+        if has_boxes && takes_labelled { Task::Predcls } else { Task::Sgdet }
+    }
+}

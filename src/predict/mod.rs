@@ -1,0 +1,244 @@
+//! A trained run on new photos, on the user's own boxes, or on a whole cache.
+
+mod head;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use head::{LoadedHead, Request};
+
+use crate::cache::{Boxes, Entry, IMPORTED, Image, LabelledCache};
+use crate::detector::{self, Checkpoint};
+use crate::device::{Compute, Device};
+use crate::error::{Error, Result, bail};
+use crate::extract::{Photo, Runner, stream};
+use crate::infer::MOST_RELATIONS;
+use crate::photo;
+use crate::progress::Progress;
+use crate::run::Run;
+use crate::scene::{Exif, ObjectLabels, Scene, Task, Vocabulary};
+
+/// How a [`Predictor`] ranks.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PredictOptions {
+    /// Relations a photo, best first; 50 by default.
+    pub top: usize,
+    /// Predicates a pair of objects; 1 by default.
+    pub per_pair: usize,
+    /// Leaves out the relations that are less likely. [`PredictOptions::at_least`] lifts the two limits above as well.
+    pub min_probability: Option<f64>,
+    /// What the model is given. By default that is [`Task::Sgdet`], but [`Task::Predcls`] for boxes that are given to a run
+    /// whose cache was not made with `--boxes`.
+    pub task: Option<Task>,
+    /// Who labels the detections. `None` is the run's choice.
+    pub object_labels: Option<ObjectLabels>,
+    /// Divides each predicate's probability by its count to this power. `None` is the run's setting.
+    pub logit_adjustment: Option<f64>,
+    /// Where the run's detector is, if its folder has moved. The weights must be the same.
+    pub detector: Option<String>,
+    /// The device and its budget.
+    pub compute: Compute,
+}
+
+impl Default for PredictOptions {
+    fn default() -> Self {
+        let (min_probability, task, object_labels, logit_adjustment, detector, compute) = Default::default();
+        Self { top: 50, per_pair: 1, min_probability, task, object_labels, logit_adjustment, detector, compute }
+    }
+}
+
+impl PredictOptions {
+    /// For every relation that has at least this probability, however many a photo or a pair has.
+    pub fn at_least(probability: f64) -> Self {
+        Self { min_probability: Some(probability), top: MOST_RELATIONS, per_pair: usize::MAX, ..Self::default() }
+    }
+}
+
+/// Photos, each with a scene that names it.
+pub(crate) struct Photos<'a> {
+    pub photos: Vec<(Option<PathBuf>, Scene)>,
+    /// What the scenes' labels number, if their boxes are to be related.
+    pub boxes: Option<&'a Vocabulary>,
+    pub exif: Exif,
+}
+
+pub(crate) struct Prediction {
+    pub scene: Scene,
+    /// The run's, with any other classes that the given boxes had.
+    pub vocabulary: Arc<Vocabulary>,
+    /// By relation, if the run is calibrated.
+    pub probabilities: Vec<f64>,
+    /// The image's [`crate::cache::content_key`].
+    pub content: Option<u64>,
+}
+
+/// Takes each image's name, and its prediction or the reason why it has none.
+pub(crate) type Sink<'a> = &'a mut dyn FnMut(&str, Result<Prediction>) -> Result<()>;
+
+/// A run that is loaded once, and then asked about any number of photos or frames.
+///
+/// The detector is loaded with the first photo. A memory budget in the options holds until the predictor is dropped.
+pub struct Predictor {
+    head: LoadedHead,
+    runner: Option<Runner>,
+}
+
+impl Predictor {
+    pub(crate) fn on_device(run: &Run, options: &PredictOptions, device: &Device) -> Result<Self> {
+        Ok(Self { head: LoadedHead::new(run, options, device)?, runner: None })
+    }
+
+    pub(crate) fn run(&self) -> &Run {
+        &self.head.run
+    }
+
+    /// Loads the detector now, if the run has one.
+    pub(crate) fn load(&mut self, progress: &dyn Progress) -> Result<()> {
+        let LoadedHead { run, options, device, .. } = &self.head;
+        if self.runner.is_none() && run.spec.layout.width > 0 {
+            let checkpoint = checkpoint(run, options.detector.as_ref(), progress)?;
+            let vocabulary = (run.spec.layout.boxes == Boxes::Proposed).then(|| run.detector_vocabulary());
+            self.runner = Some(Runner::load(checkpoint.into(), vocabulary, device)?);
+        }
+        Ok(())
+    }
+
+    /// A cache's images, with the boxes that it has for them.
+    pub(crate) fn on_cache(
+        &mut self,
+        data: &LabelledCache,
+        images: &[usize],
+        sink: Sink,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        progress.begin("predicting", images.len() as u64, "images");
+        self.head.answer_cached(data, images, sink, progress)?;
+        progress.end();
+        Ok(())
+    }
+
+    /// Some of a cache's images, with the scenes' boxes. It must hold features for those, if the run needs any.
+    pub(crate) fn on_cached_boxes(
+        &mut self,
+        data: &LabelledCache,
+        (scenes, names): (&[Scene], &Vocabulary),
+        sink: Sink,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        let numbers: HashMap<&String, usize> = data.labels().names().iter().zip(0..).collect();
+        progress.begin("predicting", scenes.len() as u64, "images");
+        for scene in scenes {
+            let (request, image) = (self.head.request(scene, Some(names), true, progress)?, numbers[&scene.image]);
+            let entry = match data.example(image)? {
+                Some(example) => stored_entry(&request.shown, &example.image, self.head.run.spec.layout.width),
+                None => Err(Error::new("extraction skipped it")),
+            };
+            let prediction = self.head.answer(&request, &[], entry)?;
+            sink(&scene.image, prediction.map(|found| Prediction { content: data.content(image), ..found }))?;
+            progress.advance(1);
+        }
+        progress.end();
+        Ok(())
+    }
+
+    pub(crate) fn on_photos(
+        &mut self,
+        Photos { photos, boxes, exif }: &Photos,
+        sink: Sink,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        let requests = photos.iter().map(|(_, scene)| self.head.request(scene, *boxes, false, progress));
+        let requests = requests.collect::<Result<Vec<Request>>>()?;
+        self.load(progress)?;
+        let Self { head, runner: Some(runner) } = self else {
+            let mut answer = |request: &Request| self.head.answer(request, &[], boxes_alone(&request.shown));
+            return requests.iter().try_for_each(|request| sink(&request.shown.image, answer(request)?));
+        };
+        let mut missing = photos.iter().filter(|(path, _)| path.is_none());
+        missing.try_for_each(|(_, scene)| sink(&scene.image, Err(Error::new("its photo was not found"))))?;
+        let found =
+            || photos.iter().zip(&requests).filter_map(|((path, _), request)| Some((path.as_deref()?, request)));
+        let jobs: Vec<(&Path, &Scene)> = found().map(|(path, request)| (path, &request.shown)).collect();
+        let (labels, mut requests) = (runner.labels().to_vec(), found().map(|(_, request)| request));
+        progress.begin("predicting", jobs.len() as u64, "photos");
+        stream(runner, &jobs, *exif, progress, |scene, entry| {
+            sink(&scene.image, head.answer(requests.next().expect("one result a photo, in order"), &labels, entry)?)
+        })?;
+        progress.end();
+        Ok(())
+    }
+
+    /// One photo, at once. `boxes` is as in [`Photos`]. A run without features needs only the scene's size.
+    pub(crate) fn on_frame(
+        &mut self,
+        photo: Option<Photo>,
+        scene: &Scene,
+        boxes: Option<&Vocabulary>,
+        progress: &dyn Progress,
+    ) -> Result<Prediction> {
+        let request = self.head.request(scene, boxes, false, progress)?;
+        self.load(progress)?;
+        let entry = match (&mut self.runner, photo) {
+            (None, _) => boxes_alone(&request.shown),
+            (Some(runner), Some(photo)) => runner.describe(photo, &request.shown, progress),
+            (Some(_), None) => bail!("its photo was not found, and this run takes features from it"),
+        };
+        self.head.answer(&request, self.runner.as_ref().map_or(&[], Runner::labels), entry)?
+    }
+}
+
+/// The detector that made the run's cache. `moved_to` is where it is now, if not where it was.
+fn checkpoint(run: &Run, moved_to: Option<&String>, progress: &dyn Progress) -> Result<Checkpoint> {
+    let (origin, run) = (&run.manifest.cache.header.detector, run.dir.display());
+    if origin.architecture == IMPORTED {
+        bail!(
+            "{run} was trained on imported features, so relcache cannot make them for a new photo";
+            "import the new photos' features into a cache, and use `relcache predict --cache DIR`"
+        );
+    }
+    let (name, revision) = moved_to.map_or((&origin.name, origin.revision.as_deref()), |name| (name, None));
+    let checkpoint = Checkpoint::find(name, revision, &detector::Options::from_origin(origin), progress)
+        .map_err(|error| error.with_help("if the run's detector is somewhere else now, name it with --detector"))?;
+    let differences = origin.differences(&checkpoint.origin());
+    if !differences.is_empty() {
+        bail!("{name} is not the detector that {run} was trained with: here {}", differences.join(", "));
+    }
+    Ok(checkpoint)
+}
+
+fn boxes_alone(scene: &Scene) -> Result<Entry> {
+    let size = scene.size.ok_or_else(|| Error::new("neither a `width` and a `height` nor a photo give its size"))?;
+    Ok(Entry::of_boxes(scene, size))
+}
+
+/// What the detector would give for the scene's boxes, from what it gave when the cache was made.
+fn stored_entry(scene: &Scene, stored: &Image, width: usize) -> Result<Entry> {
+    scene.size.map_or(Ok(()), |stated| photo::check_size(stated, stored.size))?;
+    let mut entry = Entry::of_boxes(scene, stored.size);
+    entry.features.grid = stored.grid.to_vec();
+    entry.features.annotated_features = vec![0.0; scene.objects.len() * width];
+    for (features, &bbox) in entry.features.annotated_features.chunks_mut(width.max(1)).zip(&entry.annotated) {
+        let Some((rows, row)) = stored.features_of(bbox) else {
+            bail!(
+                "the cache has no features for its box {:?}; without --cache they are taken from the photo",
+                <[f32; 4]>::from(bbox)
+            );
+        };
+        rows.widen(row, features);
+    }
+    Ok(entry)
+}
+
+/// Photos and folders of photos, each named by its path, with no boxes.
+pub(crate) fn list(paths: &[PathBuf]) -> Result<Vec<(Option<PathBuf>, Scene)>> {
+    let photos = photo::list(paths)?;
+    if photos.is_empty() {
+        bail!("there are no photos in {}", crate::text::few(paths.iter().map(|path| path.display()), 3));
+    }
+    Ok(photos
+        .into_iter()
+        .map(|path| (Some(path.clone()), Scene { image: path.display().to_string(), ..Default::default() }))
+        .collect())
+}
