@@ -21,6 +21,7 @@ class Head(nn.Module):
         width = cache.feature_width
         self.look = nn.Sequential(nn.LayerNorm(width), nn.Dropout(0.5), nn.Linear(width, 16))
         self.name = nn.Embedding(len(cache.classes), 112)
+        nn.init.normal_(self.name.weight, std=0.2)
         self.roles = nn.Sequential(nn.Dropout(0.3), nn.Linear(128, 2 * hidden))
         self.place = nn.Sequential(nn.Linear(28, hidden), nn.ReLU(), nn.Linear(hidden, hidden))
         self.out = nn.Sequential(nn.ReLU(), nn.Dropout(0.3), nn.Linear(hidden, len(cache.predicates) + 1))

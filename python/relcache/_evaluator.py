@@ -11,6 +11,9 @@ from ._dataset import Dataset
 from ._listener import warn
 from .errors import ArgumentError
 
+# What a model has to find. The rest is taken from the truth.
+_PREDICTED = {"predcls": (), "predicate": (), "sgcls": ("labels",), "sgdet": ("boxes", "labels")}
+
 
 class Evaluator:
     """Scores one task on one split, with the code of `relcache score`. It keeps counters, not predictions.
