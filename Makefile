@@ -42,6 +42,7 @@ test-all: test test-python $(VENV)
 
 lint: setup $(VENV)
 	cargo fmt --check
+	rustfmt --check --edition 2024 src/model/heads/*.rs
 	cargo clippy --locked --all-targets -- --deny warnings
 	cargo clippy --locked --all-targets --no-default-features -- --deny warnings
 	cargo clippy --locked --features python -- --deny warnings

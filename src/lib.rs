@@ -37,7 +37,7 @@ pub use api::{Cache, CachedImage, Object, Relation, SceneGraph};
 pub use error::{Error, ErrorKind, Result};
 pub use metrics::{Protocol, Summary};
 pub use progress::Progress;
-pub use scene::{BBox, ObjectLabels, Task};
+pub use scene::{BBox, Effect, ObjectLabels, Task};
 
 #[cfg(feature = "python")]
 #[path = "../python/src/mod.rs"]

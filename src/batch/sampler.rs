@@ -18,6 +18,9 @@ pub(crate) enum Matching {
     /// A true object has one detection at most. Only those are taken, so a step reads a fraction of the features.
     /// A pair has all of its true predicates.
     OneToOne,
+    /// The same, but the other detections are shown too, under the detector's labels and in no pair. Objects that see
+    /// each other then learn among the company that they will have.
+    OneToOneAmongAll,
     /// Every detection is taken, and any box counts as each true one that it overlaps enough. A pair has only the
     /// predicate of the triplet that it fits best, and the first on a tie.
     ByOverlap,
@@ -30,6 +33,8 @@ pub(crate) enum Weighting {
     Unbiased,
     /// The mean over what was sampled.
     Mean,
+    /// The mean in which a related pair counts so many times as much as another.
+    Favouring(u8),
 }
 
 /// How a head wants its pairs drawn.
@@ -116,6 +121,7 @@ impl Sampler {
             detected.labels.push(match (stands_for, self.sampling.matching) {
                 (Some(object), _) => scene.objects[object as usize].label,
                 (None, Matching::ByOverlap) => nearest().map_or(0, |object| object.label),
+                (None, Matching::OneToOneAmongAll) => detection_labels[row as usize].unwrap_or(0),
                 (None, Matching::OneToOne) => continue,
             });
             detected.boxes.push(bbox);
@@ -147,7 +153,11 @@ impl Sampler {
         let most_of_detections = self.most_positives();
         let allowed = |ends: [u32; 2]| {
             let [subject, object] = ends.map(|end| &nodes[end as usize]);
+            let is_company =
+                |node: &Node| self.sampling.matching == Matching::OneToOneAmongAll && node.stands_for.is_none();
             subject.set == object.set
+                && !is_company(subject)
+                && !is_company(object)
                 && (subject.set == Set::Annotated || most_of_detections > 0)
                 && self.sampling.may_relate(subject.set, &subject.bbox, &object.bbox)
         };
@@ -174,6 +184,9 @@ impl Sampler {
         let [positive, negative] = match self.sampling.weighting {
             Weighting::Unbiased => [1.0, unrelated as f32 / negatives.len() as f32],
             Weighting::Mean => [1.0 / (positives.len() + negatives.len()) as f32; 2],
+            Weighting::Favouring(times) => {
+                [f32::from(times), 1.0].map(|own| own / (usize::from(times) * positives.len() + negatives.len()) as f32)
+            }
         };
         let positives =
             positives.into_iter().map(|(ends, fits)| (ends, fits.iter().map(|fit| fit.1).collect(), positive));

@@ -38,6 +38,11 @@ impl Part {
         Self { index: (lot % u64::from(self.count.max(1))) as u32, ..self }
     }
 
+    /// Whether it gets the item of that number, when items are dealt out in turn.
+    pub fn is_dealt(self, number: usize) -> bool {
+        number % self.count as usize == self.index as usize
+    }
+
     pub fn holds(self, image: &str) -> bool {
         self.count == 1 || self.sibling_holding(Self::lot(image)) == self
     }

@@ -8,27 +8,31 @@ use indexmap::{IndexMap, IndexSet};
 use serde_json::json;
 
 use super::output;
-use super::runs::{self, RunsArgs, Scored};
+use super::runs::{self, Opened, RunsArgs, Scored, TableArgs};
 use super::terminal::Terminal;
 use crate::device::Device;
 use crate::error::Result;
-use crate::metrics::{Difference, Protocol, Summary, paired_difference};
+use crate::metrics::{Protocol, Summary};
 use crate::report::comparison;
+use crate::report::results::{Mean, Results, Row, describe};
 use crate::scene::Task;
-use crate::text::{grouped, percent, printable};
+use crate::text::{grouped, printable};
 
 /// Score runs side by side, with the settings that differ and an interval for each difference in recall
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   relcache compare runs/first runs/balanced
+  relcache compare sweep theirs.jsonl --table results.tex
   relcache compare runs/* --split val --task predcls --per-predicate")]
 pub(super) struct Args {
-    /// The runs. Each is set against the first
+    /// Runs, folders of runs, or files of predictions. Each is set against the first, and seeds share a row
     #[arg(value_name = "RUN", required = true)]
     runs: Vec<PathBuf>,
     /// Print one JSON object, with every figure as a fraction
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    tables: TableArgs,
     #[command(flatten)]
     scoring: RunsArgs,
 }
@@ -38,9 +42,15 @@ impl Args {
         let options = self.scoring.options()?;
         let opened = runs::open(&self.runs, &options, terminal)?;
         let device = Device::open(options.compute, terminal)?;
-        let scored =
-            opened.iter().map(|(run, data)| Scored::new(run, data, &options, &device, &mut |_, _, _| {}, terminal));
-        let runs = Runs(scored.collect::<Result<_>>()?);
+        let score = |opened| match opened {
+            Opened::Run(run) => Scored::new(&run.0, &run.1, &options, &device, &mut |_, _, _| {}, terminal),
+            Opened::Predictions(scored) => Ok(*scored),
+        };
+        let scored = opened.into_iter().map(score).collect::<Result<Vec<Scored>>>()?;
+        let all = Vec::from_iter(&scored);
+        let groups = runs::group_seeds(&all);
+        let runs = Runs { results: runs::results(&all, &groups), all, groups };
+        self.tables.table.iter().try_for_each(|table| table.write(&runs.results))?;
         if self.json {
             runs.print_json()?;
         } else {
@@ -56,58 +66,70 @@ impl Args {
 }
 
 /// One run or more.
-struct Runs(Vec<Scored>);
+struct Runs<'a> {
+    all: Vec<&'a Scored>,
+    /// For each row of the results, its seeds among `all`.
+    groups: Vec<Vec<usize>>,
+    results: Results,
+}
 
-impl Runs {
+impl Runs<'_> {
     fn summaries(&self) -> impl Iterator<Item = &Summary> {
-        self.0.iter().flat_map(|run| &run.summaries)
+        self.all.iter().flat_map(|run| &run.summaries)
     }
 
     fn tasks(&self) -> IndexSet<Task> {
         self.summaries().filter_map(|summary| summary.about.task).collect()
     }
 
-    fn differing(&self) -> IndexMap<&str, Vec<Option<&toml::Value>>> {
-        comparison::differing(&self.0.iter().map(|run| &run.settings).collect::<Vec<_>>())
-    }
-
-    /// A later run's headline recall minus the first's.
-    fn difference(&self, index: usize, task: Task) -> Option<Difference> {
-        let (run, first) = (&self.0[index], &self.0[0]);
-        let paired = || paired_difference(run.summary(task)?, first.summary(task)?);
-        (index > 0 && run.is_comparable(first)).then(paired).flatten()
-    }
-
-    fn header<'a>(&'a self, leading: &[&'a str]) -> Vec<&'a str> {
-        leading.iter().copied().chain(self.0.iter().map(|run| run.name.as_str())).collect()
+    /// Each row, with its first seed.
+    fn rows(&self) -> impl Iterator<Item = (&Row, &Scored)> {
+        self.results.rows.iter().zip(self.groups.iter().map(|group| self.all[group[0]]))
     }
 
     fn print_json(&self) -> Result<()> {
-        let run = |(index, run): (usize, &Scored)| {
+        let first = self.all[0];
+        let run = |(index, run): (usize, &&Scored)| {
             let tasks = || run.summaries.iter().filter_map(|summary| Some((summary.about.task?, summary)));
-            let differences = tasks().filter_map(|(task, _)| Some((task, self.difference(index, task)?)));
+            let differences = tasks().filter(|_| index > 0 && run.is_comparable(first));
+            let differences =
+                differences.filter_map(|(task, own)| Some((task, own.scores().minus(&first.summary(task)?.scores())?)));
             json!({
                 "run": run.name,
                 "tasks": tasks().collect::<IndexMap<_, _>>(),
                 "differences": differences.collect::<IndexMap<_, _>>(),
-                "comparable": run.is_comparable(&self.0[0]),
-                "caveats": run.caveats(&self.0[0]),
+                "comparable": run.is_comparable(first),
+                "caveats": run.caveats(first),
             })
         };
-        let runs: Vec<_> = self.0.iter().enumerate().map(run).collect();
-        output::json(&json!({ "runs": runs, "settings": self.differing() }))
+        let runs: Vec<_> = self.all.iter().enumerate().map(run).collect();
+        let mut settings = comparison::differing(&Vec::from_iter(self.all.iter().map(|run| &run.settings)));
+        settings.retain(|_, values| {
+            values
+                .iter()
+                .zip(&self.all)
+                .filter(|(_, run)| run.is_run())
+                .map(|(value, _)| value.map(ToString::to_string))
+                .collect::<IndexSet<_>>()
+                .len()
+                > 1
+        });
+        output::json(&json!({ "runs": runs, "settings": settings, "rows": self.results.json() }))
     }
 
     fn print_settings(&self) -> Result<()> {
-        let differing = self.differing();
+        let trained = || self.rows().filter(|(_, run)| run.is_run());
+        let mut differing = comparison::differing(&Vec::from_iter(trained().map(|(_, run)| &run.settings)));
+        differing.retain(|key, _| *key != "seed" || self.groups.len() == self.all.len());
         if differing.is_empty() {
-            return if self.0.len() > 1 { output::line("no setting differs\n") } else { Ok(()) };
+            return if trained().count() > 1 { output::line("no setting differs\n") } else { Ok(()) };
         }
         let rows = differing.into_iter().map(|(key, values)| {
             let values = values.into_iter().map(|value| value.map_or("-".into(), ToString::to_string));
             [key.to_owned()].into_iter().chain(values).collect()
         });
-        output::table(&self.header(&["setting"]), usize::MAX, rows)?;
+        let header = Vec::from_iter(["setting"].into_iter().chain(trained().map(|(row, _)| row.name.as_str())));
+        output::table(&header, usize::MAX, rows)?;
         output::line("")
     }
 
@@ -115,66 +137,62 @@ impl Runs {
         let Some(first) = self.summaries().next() else { return Ok(()) };
         let mut figures = comparison::main_figures(self.summaries());
         figures.retain(|name| first.about.protocol != Protocol::Vg || name.ends_with("@50"));
-        let mut rows = Vec::new();
+        let mut lines = Vec::new();
         for task in self.tasks() {
-            for (index, run) in self.0.iter().enumerate() {
+            for (row, run) in self.rows() {
                 let Some(summary) = run.summary(task) else { continue };
-                let mut row = vec![task.to_string(), run.name.clone(), grouped(summary.about.images)];
-                row.push(summary.about.images_trained_on.flatten().map_or("?".into(), grouped));
-                row.extend(figures.iter().map(|name| summary.figure(name).map_or("-".into(), percent)));
-                row.extend(match self.difference(index, task) {
-                    Some(difference) => describe(difference),
-                    None if run.is_comparable(&self.0[0]) => Default::default(),
+                let mut line =
+                    vec![task.to_string(), row.name.clone(), grouped(row.trials.len()), grouped(summary.about.images)];
+                line.push(summary.about.images_trained_on.flatten().map_or("?".into(), grouped));
+                line.extend(figures.iter().map(|name| row.figure(task, name).map_or("-".into(), Mean::in_percent)));
+                line.extend(match row.differences.get(&task) {
+                    Some(&difference) => describe(difference),
+                    None if run.is_comparable(self.all[0]) => Default::default(),
                     None => [String::new(), String::new(), "not comparable".into()],
                 });
-                rows.push(row);
+                lines.push(line);
             }
         }
-        let mut header: Vec<&str> = ["task", "run", "images", "trained on"].into_iter().chain(figures).collect();
+        let mut header: Vec<&str> =
+            ["task", "run", "seeds", "images", "trained on"].into_iter().chain(figures).collect();
         output::line(printable(&format!("{}, in percent", first.about.conditions())))?;
-        if self.0.len() > 1 {
-            let (recall, reference) = (first.headline().0, &self.0[0].name);
+        if self.groups.len() > 1 {
+            let (recall, reference) = (first.headline().0, &self.results.rows[0].name);
             output::line(printable(&format!("gain: {recall} minus that of {reference}, paired by image")))?;
             header.extend(["gain", "95% interval", ""]);
         }
         output::line("")?;
-        output::table(&header, 2, rows)
+        output::table(&header, 2, lines)
     }
 
     fn print_predicates(&self, task: Task) -> Result<()> {
-        let Some(first) = self.0.iter().find_map(|run| run.summary(task)) else { return Ok(()) };
+        let Some(first) = self.all.iter().find_map(|run| run.summary(task)) else { return Ok(()) };
         let headline = first.headline().0;
         let mut predicates: Vec<_> = first.about.predicates.iter().filter(|predicate| predicate.support > 0).collect();
         predicates.sort_by_key(|predicate| Reverse(predicate.support));
         let rows = predicates.into_iter().map(|predicate| {
-            let recall = |run: &Scored| {
-                let own = run.summary(task)?.about.predicates.iter().find(|own| own.name == predicate.name)?;
+            let recall = |&run: &usize| {
+                let own =
+                    self.all[run].summary(task)?.about.predicates.iter().find(|own| own.name == predicate.name)?;
                 own.figures.get(headline).copied()
             };
-            let recalls = self.0.iter().map(|run| recall(run).map_or("-".into(), percent));
+            let recalls =
+                self.groups.iter().map(|group| Mean::of(group.iter().map(recall)).map_or("-".into(), Mean::in_percent));
             [predicate.name.clone(), grouped(predicate.support)].into_iter().chain(recalls).collect()
         });
         output::line(format!("\n{task} {headline}"))?;
-        output::table(&self.header(&["predicate", "support"]), 1, rows)
+        let header = ["predicate", "support"].into_iter().chain(self.rows().map(|(row, _)| row.name.as_str()));
+        output::table(&Vec::from_iter(header), 1, rows)
     }
 
     fn print_caveats(&self) -> Result<()> {
-        let of_run =
-            |run: &Scored| run.caveats(&self.0[0]).into_iter().map(|text| format!("{} {text}", run.name)).collect();
-        let caveats = self.0.iter().map(of_run).collect::<Vec<Vec<String>>>().concat();
+        let of_row = |(row, run): (&Row, &Scored)| {
+            run.caveats(self.all[0]).into_iter().map(|text| format!("{} {text}", row.name)).collect()
+        };
+        let caveats = self.rows().map(of_row).collect::<Vec<Vec<String>>>().concat();
         if !caveats.is_empty() {
             output::line("")?;
         }
         caveats.iter().try_for_each(|caveat| output::line(printable(caveat)))
     }
-}
-
-fn describe(Difference { difference, interval: [low, high] }: Difference) -> [String; 3] {
-    let signed = |fraction: f64| format!("{:+.1}", 100.0 * fraction);
-    let verdict = match (low > 0.0, high < 0.0) {
-        (true, _) => "better",
-        (_, true) => "worse",
-        _ => "within noise",
-    };
-    [signed(difference), format!("{} to {}", signed(low), signed(high)), verdict.into()]
 }

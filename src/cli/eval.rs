@@ -11,7 +11,7 @@ use super::runs::RunsArgs;
 use super::terminal::Terminal;
 use crate::error::Result;
 use crate::run::{EvalOptions, Run};
-use crate::scene::ObjectLabels;
+use crate::scene::{Effect, ObjectLabels};
 
 /// Score a run on a split of its cache, beside the frequency prior
 #[derive(clap::Args)]
@@ -25,6 +25,9 @@ pub(super) struct Args {
     /// Favour rare predicates: divide each one's probability by its count to this power [default: the run's]
     #[arg(long, value_name = "POWER")]
     logit_adjustment: Option<f64>,
+    /// What a causal head ranks by [default: the run's]
+    #[arg(long, ignore_case = true)]
+    effect: Option<Effect>,
     /// Who labels the detections in sgdet [default: the run's choice]
     #[arg(long, value_name = "WHO", ignore_case = true)]
     object_labels: Option<ObjectLabels>,
@@ -40,8 +43,9 @@ pub(super) struct Args {
 
 impl Args {
     pub fn run(self, terminal: &Terminal) -> Result<ExitCode> {
-        let Self { logit_adjustment, object_labels, min_probability, .. } = self;
-        let options = EvalOptions { logit_adjustment, object_labels, min_probability, ..self.scoring.options()? };
+        let Self { logit_adjustment, effect, object_labels, min_probability, .. } = self;
+        let options =
+            EvalOptions { logit_adjustment, effect, object_labels, min_probability, ..self.scoring.options()? };
         let summaries = Run::open(self.run)?.evaluate(&options, terminal)?;
         match self.json {
             true => output::json(&summaries.iter().filter_map(|s| Some((s.task()?, s))).collect::<IndexMap<_, _>>())?,

@@ -11,7 +11,7 @@ use super::runs::RunsArgs;
 use super::terminal::Terminal;
 use crate::error::Result;
 use crate::run::Run;
-use crate::train::{TrainOptions, train};
+use crate::train::{TrainOptions, record, train};
 use crate::{dataset, measure};
 
 #[derive(clap::Subcommand)]
@@ -46,7 +46,16 @@ pub(super) enum Command {
         #[command(flatten)]
         compute: ComputeArgs,
     },
-    /// Count the same for each task of an evaluation
+    /// Write a run's first epoch of batches, and what its first steps compute
+    Record {
+        #[arg(long)]
+        run: PathBuf,
+        #[arg(long, default_value = "0")]
+        steps: usize,
+        #[arg(long)]
+        out: PathBuf,
+    },
+    /// Count uploads, read-backs and operations for each task of an evaluation
     Eval {
         #[arg(long)]
         run: PathBuf,
@@ -69,6 +78,7 @@ impl Command {
                 let (report, stages) = measure::stages(|progress| train(cache, run, &options, progress))?;
                 output::json(&json!({ "steps": report.steps, "stages": stages }))?;
             }
+            Self::Record { run, steps, out } => record(&Run::open(run)?, steps, &out, terminal)?,
             Self::Eval { run, scoring } => {
                 let (_, stages) = measure::stages(|progress| Run::open(run)?.evaluate(&scoring.options()?, progress))?;
                 output::json(&json!({ "stages": stages }))?;

@@ -38,6 +38,8 @@ mod report;
 #[cfg(feature = "libtorch")]
 mod runs;
 mod score;
+#[cfg(feature = "libtorch")]
+mod sweep;
 mod terminal;
 #[cfg(feature = "libtorch")]
 mod train;
@@ -72,6 +74,8 @@ enum Command {
     #[cfg(feature = "libtorch")]
     Predict(predict::Args),
     Score(score::Args),
+    #[cfg(feature = "libtorch")]
+    Sweep(sweep::Args),
     #[cfg(feature = "libtorch")]
     Compare(compare::Args),
     #[cfg(feature = "libtorch")]
@@ -108,6 +112,8 @@ impl Command {
             #[cfg(feature = "libtorch")]
             Self::Predict(args) => args.run(terminal),
             Self::Score(args) => args.run(terminal),
+            #[cfg(feature = "libtorch")]
+            Self::Sweep(args) => args.run(terminal),
             #[cfg(feature = "libtorch")]
             Self::Compare(args) => args.run(terminal),
             #[cfg(feature = "libtorch")]

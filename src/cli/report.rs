@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use image::RgbImage;
 
 use super::output;
-use super::runs::{self, RunsArgs, Scored};
+use super::runs::{self, Opened, RunsArgs, Scored, TableArgs};
 use super::terminal::Terminal;
 use crate::cache::LabelledCache;
 use crate::dataset::{self, ReadOptions};
@@ -19,6 +19,7 @@ use crate::metrics::{Confusion, Confusions, Diagnosis, Rules, match_images};
 use crate::photo;
 use crate::progress::Progress;
 use crate::report::page::{self, Card, Gallery, RunReport};
+use crate::report::results::Results;
 use crate::run::{Epoch, EvalOptions, Run, Selection};
 use crate::scene::{Scene, Task};
 use crate::store;
@@ -37,7 +38,7 @@ const CHARTED: [&str; 2] = ["R@50", "mR@50"];
     mut_arg("per_predicate", |always_shown| always_shown.hide(true))
 )]
 pub(super) struct Args {
-    /// The runs to show
+    /// Runs, folders of runs, or files of predictions. Seeds share a row
     #[arg(value_name = "RUN", required = true)]
     runs: Vec<PathBuf>,
     /// The page to write [default: RUN/report.html, or report.html for several runs]
@@ -47,6 +48,8 @@ pub(super) struct Args {
     #[arg(long, value_name = "DIR")]
     images: Vec<PathBuf>,
     #[command(flatten)]
+    tables: TableArgs,
+    #[command(flatten)]
     scoring: RunsArgs,
 }
 
@@ -54,10 +57,11 @@ impl Args {
     pub fn run(self, terminal: &Terminal) -> Result<ExitCode> {
         let out = match (self.out, &self.runs[..]) {
             (Some(out), _) => out,
-            (None, [run]) => run.join(FILE_NAME),
+            (None, [run]) if !run.is_file() => run.join(FILE_NAME),
             (None, _) => FILE_NAME.into(),
         };
-        write(&self.runs, &self.scoring.options()?, &self.images, &out, terminal)?;
+        let results = write(&self.runs, &self.scoring.options()?, &self.images, &out, terminal)?;
+        self.tables.table.iter().try_for_each(|table| table.write(&results))?;
         output::line(printable(&out.display().to_string()))?;
         Ok(ExitCode::SUCCESS)
     }
@@ -70,22 +74,31 @@ pub(super) fn write(
     images: &[PathBuf],
     out: &Path,
     progress: &dyn Progress,
-) -> Result<()> {
+) -> Result<Results> {
     if let Some(folder) = images.iter().find(|folder| !folder.is_dir()) {
         bail!("--images {}: there is no such folder", folder.display());
     }
     let opened = runs::open(dirs, options, progress)?;
     let device = Device::open(options.compute, progress)?;
-    let studies = opened.iter().map(|(run, data)| Study::new(run, data, options, images, &device, progress));
-    let studies = studies.collect::<Result<Vec<Study>>>()?;
-    let caveats: Vec<_> = studies.iter().map(|study| study.scored.caveats(&studies[0].scored)).collect();
-    let reports: Vec<RunReport> = studies.into_iter().zip(caveats).map(|(study, c)| study.into_report(c)).collect();
-    let page = page::render(&reports)?;
+    let study = |opened| match opened {
+        Opened::Run(run) => Study::new(&run.0, &run.1, options, images, &device, progress),
+        Opened::Predictions(scored) => Ok(Study { scored: *scored, ..Study::default() }),
+    };
+    let mut studies = opened.into_iter().map(study).collect::<Result<Vec<Study>>>()?;
+    let scored = Vec::from_iter(studies.iter().map(|study| &study.scored));
+    let groups = runs::group_seeds(&scored);
+    let results = runs::results(&scored, &groups);
+    let caveats = Vec::from_iter(groups.iter().map(|group| scored[group[0]].caveats(scored[0])));
+    let reports = (groups.iter().zip(&results.rows).zip(caveats))
+        .map(|((group, row), caveats)| std::mem::take(&mut studies[group[0]]).into_report(row.name.clone(), caveats));
+    let page = page::render(&Vec::from_iter(reports), &results)?;
     store::export(out, |mut file| file.write_all(page.as_bytes()))
-        .map_err(|error| error.with_help("name another file with --out"))
+        .map_err(|error| error.with_help("name another file with --out"))?;
+    Ok(results)
 }
 
 /// A run's figures, and a closer look at its first task.
+#[derive(Default)]
 struct Study {
     scored: Scored,
     training_counts: HashMap<String, usize>,
@@ -132,9 +145,8 @@ impl Study {
         })
     }
 
-    fn into_report(self, caveats: Vec<String>) -> RunReport {
-        let Self { scored: Scored { name, settings, history, summaries, .. }, training_counts, confusions, gallery } =
-            self;
+    fn into_report(self, name: String, caveats: Vec<String>) -> RunReport {
+        let Self { scored: Scored { settings, history, summaries, .. }, training_counts, confusions, gallery } = self;
         let epochs = history.iter().map(charted).collect();
         RunReport { name, settings, epochs, summaries, training_counts, confusions, gallery, caveats }
     }

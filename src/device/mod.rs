@@ -9,6 +9,7 @@ mod meter;
 mod probe;
 mod process;
 mod sharing;
+mod slots;
 mod staging;
 mod transfer;
 mod workers;
@@ -24,6 +25,7 @@ pub(crate) use guard::guard;
 use meter::Meter;
 pub(crate) use probe::{try_gpu, try_layers};
 pub use process::set_up_process;
+pub(crate) use slots::{Slot, slots};
 pub(crate) use staging::{Column, Columns, Packed, Staging, StoredColumn, StoredTensor};
 use tch::{Kind, Tensor};
 pub(crate) use transfer::{download, fill, upload};
@@ -208,7 +210,7 @@ mod tests {
     use super::gpus::Holder;
     use super::*;
 
-    fn gpu(index: usize, free_mib: u64) -> Gpu {
+    pub(super) fn gpu(index: usize, free_mib: u64) -> Gpu {
         Gpu {
             index,
             name: "Quadro P620".into(),

@@ -16,8 +16,8 @@ use tch::{Kind, Tensor};
 
 use crate::batch::{self, Batch, Sample, Set};
 use crate::device::Staging;
-use crate::model::{Limit, Model, ModelSpec, ObjectInputs, Objects, PackedObjects, PackedPairs, Pairs, Part};
-use crate::scene::{Object, ObjectLabels, Relation, Scene};
+use crate::model::{Image, Limit, Model, ModelSpec, ObjectInputs, Objects, PackedObjects, PackedPairs, Pairs, Part};
+use crate::scene::{Effect, Object, ObjectLabels, Relation, Scene};
 
 /// Added to each predicate's count in logit adjustment. With much less, the predicates that training never or hardly
 /// saw are raised the most, and take the places of those that the head can get right.
@@ -60,6 +60,7 @@ pub(crate) struct Ranker<'a> {
     pub threshold: Option<Threshold<'a>>,
     /// Who labels the objects in sgdet.
     pub object_labels: ObjectLabels,
+    pub effect: Effect,
     /// Stop after this many blocks of pairs, for a trial of memory.
     pub blocks: usize,
     /// The CPU's threads to rank a cache's images on. With more than one, several are in memory at once.
@@ -75,6 +76,7 @@ struct LabelledObjects {
     scores: Vec<f32>,
     /// What the head makes of them, once the first block has brought their labels.
     encoded: Option<Vec<Tensor>>,
+    images: Vec<Image>,
 }
 
 impl<'a> Ranker<'a> {
@@ -91,6 +93,7 @@ impl<'a> Ranker<'a> {
             with_prior: false,
             threshold: None,
             object_labels: spec.first_object_labels(),
+            effect: spec.settings.ranking.effect,
             blocks: usize::MAX,
             threads: 1,
         }
@@ -157,7 +160,7 @@ impl<'a> Ranker<'a> {
         if let Some((classifier, inputs)) = self.model.classifier.as_ref().zip(inputs.classifier.take()) {
             (scores, graphs.labels) = labelling::label(classifier, &inputs, graphs).into_iter().unzip();
         }
-        LabelledObjects { batch, set, inputs, scores, encoded: None }
+        LabelledObjects { images: Image::all(self.spec, &batch, set), batch, set, inputs, scores, encoded: None }
     }
 
     /// Offers the block in hand to the head's ranking, and to the prior's if there is one. With `all_related`, its
@@ -170,7 +173,7 @@ impl<'a> Ranker<'a> {
         rankings: &mut [Ranking],
         likely: &mut [Vec<Relation>],
     ) {
-        let LabelledObjects { batch, set, inputs, scores, encoded } = known;
+        let LabelledObjects { batch, set, inputs, scores, encoded, images } = known;
         let (graphs, mut staging) = (batch.graphs(*set), Staging::default());
         let part = Part { batch, set: *set, first_object: 0, pairs: 0..graphs.pairs.ends.len() };
         let pairs = PackedPairs::new(self.spec, &[part], self.with_prior, &mut staging);
@@ -186,12 +189,21 @@ impl<'a> Ranker<'a> {
 
         let encoded = encoded.get_or_insert_with(|| {
             let (features, grid) = (inputs.features.take(), inputs.grid.take());
-            self.model.head.encode(&Objects { features, labels: columns.get(labels), grid, dropout_masks: None })
+            let (images, tde) = (std::mem::take(images), self.effect == Effect::Tde);
+            self.model.head.encode(&Objects {
+                features,
+                labels: columns.get(labels),
+                grid,
+                dropout_masks: None,
+                images,
+                tde,
+            })
         });
         let (pairs, block) = (pairs.prepare(self.model, &columns, inputs, &columns[labels]), block.prepare(&columns));
         let scores_of =
             |related: Tensor| if all_related { columns.get(pair_scores) } else { related * &columns[pair_scores] };
-        let logits = self.relate(encoded, &pairs.for_head(self.model), graphs.pairs.ends.len(), limit);
+        let shown = Pairs { tde: self.effect == Effect::Tde, ..pairs.for_head(self.model) };
+        let logits = self.relate(encoded, &shown, graphs.pairs.ends.len(), limit);
         let mut predicates = logits.narrow(1, 1, logits.size()[1] - 1);
         adjustment.into_iter().for_each(|adjustment| predicates += &columns[adjustment]);
         let (pair_scores, chances) = (scores_of(logits.select(1, 0).sigmoid()), predicates.softmax(1, Kind::Float));

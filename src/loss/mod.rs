@@ -3,10 +3,11 @@
 mod contrastive;
 
 use contrastive::PackedContrast;
-use tch::{Reduction, Tensor};
+use tch::{Kind, Reduction, Tensor};
 
 use crate::batch::{Batch, Set};
 use crate::device::{Column, Columns, Staging};
+use crate::model::PairOutcome;
 use crate::settings;
 
 const CLASSES: &str = "classes";
@@ -15,7 +16,7 @@ const RELATEDNESS: &str = "relatedness";
 const PREDICATES: &str = "predicates";
 const CONTRASTIVE: &str = "contrastive";
 
-/// Every loss, in the order of a run's log, which has 0 for one that does not apply.
+/// The losses that any head may have, in the order of a run's log, which has 0 for one that does not apply.
 pub(crate) const NAMES: [&str; 5] = [CLASSES, DETECTIONS, RELATEDNESS, PREDICATES, CONTRASTIVE];
 
 /// The class of an object that stands for no true one.
@@ -28,6 +29,12 @@ pub(crate) struct Losses(Vec<(&'static str, Tensor)>);
 impl Losses {
     pub fn values(&self) -> impl Iterator<Item = &Tensor> {
         self.0.iter().map(|(_, value)| value)
+    }
+
+    /// A head's own loss on predicates takes the place of both usual ones on pairs.
+    pub fn add_own(&mut self, names: &[&'static str], values: Vec<Option<Tensor>>) {
+        self.0.retain(|(name, _)| !names.contains(&PREDICATES) || ![RELATEDNESS, PREDICATES].contains(name));
+        self.0.extend(names.iter().zip(values).filter_map(|(&name, value)| Some((name, value?))));
     }
 
     pub fn get(&self, name: &str) -> Option<&Tensor> {
@@ -81,6 +88,15 @@ impl Targets {
             true_weights: staging.floats(pairs().flat_map(|(count, weight)| std::iter::repeat_n(weight, count))),
             contrast: PackedContrast::new(&contrastive::pairs_of(batch), predicates, settings.contrastive, staging),
         }
+    }
+
+    /// For a head's own losses. `all` is its `slots` logits of each pair, then its further columns.
+    pub fn outcome(&self, columns: &Columns, all: &Tensor, slots: i64) -> PairOutcome {
+        let mut targets = Tensor::zeros([all.size()[0], slots], (Kind::Float, all.device()));
+        targets.select(1, 0).copy_(&(1.0 - &columns[self.related]));
+        let places = &columns[self.true_pairs] * slots + &columns[self.true_predicates] + 1;
+        targets = targets.view(-1).index_fill_(0, &places, 1.0).view([-1, slots]);
+        PairOutcome { columns: all.slice(1, slots, None, 1), targets, weights: columns.get(self.pair_weights) }
     }
 
     pub fn losses(&self, settings: &settings::Loss, columns: &Columns, logits: &Logits) -> Losses {

@@ -11,6 +11,7 @@ mod pairing;
 mod precision;
 mod recall;
 mod rules;
+mod scores;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -24,5 +25,5 @@ pub(crate) use image_names::match_images;
 pub(crate) use pairing::{check_split, pair_images, renumber, settle_boxes};
 pub use rules::Protocol;
 pub(crate) use rules::Rules;
+pub(crate) use scores::{Difference, Scores};
 pub use summary::Summary;
-pub(crate) use summary::{Difference, paired_difference};

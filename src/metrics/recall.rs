@@ -7,7 +7,7 @@ const CUTOFFS: [usize; 3] = [20, 50, 100];
 pub(super) const HEADLINE_CUTOFF: usize = 50;
 
 /// Recall is the sum of `found` over the sum of `weight`.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(super) struct Share {
     pub found: f64,
     pub weight: f64,

@@ -3,10 +3,10 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::bootstrap;
 use super::decisions::AtThreshold;
 use super::recall::Share;
 use super::rules::Protocol;
+use super::scores::Scores;
 use crate::scene::{Dropped, ObjectLabels, Task};
 use crate::text::{count, grouped};
 
@@ -95,10 +95,13 @@ impl Summary {
         self.about.task
     }
 
-    /// Whether both follow the same rules on the same images, with the same true predicates.
-    pub(crate) fn is_paired_with(&self, other: &Self) -> bool {
-        let (ours, theirs) = (self.by_image.iter().map(|image| image.0), other.by_image.iter().map(|image| image.0));
-        (self.about.protocol, self.about.k) == (other.about.protocol, other.about.k) && ours.eq(theirs)
+    pub(crate) fn scores(&self) -> Scores {
+        Scores {
+            figures: self.figures.clone(),
+            headline: self.about.headline.clone(),
+            rules: (self.about.protocol.to_string(), self.about.k),
+            by_image: self.by_image.clone(),
+        }
     }
 
     /// Names the task. Only `sgdet` detects, so the others lose their AP50.
@@ -135,23 +138,4 @@ impl About {
             Some(some) => format!("{} trained on", grouped(some)),
         })
     }
-}
-
-/// How much better one headline recall is than another.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub(crate) struct Difference {
-    pub difference: f64,
-    /// The 95% interval, with both evaluated on the same resamples of the images.
-    pub interval: [f64; 2],
-}
-
-/// `a` minus `b`. None unless they are paired, on two images or more.
-pub(crate) fn paired_difference(a: &Summary, b: &Summary) -> Option<Difference> {
-    if !a.is_paired_with(b) {
-        return None;
-    }
-    let gains: Vec<Share> = (a.by_image.iter().zip(&b.by_image))
-        .map(|((_, a), (_, b))| Share { found: a.found - b.found, weight: a.weight })
-        .collect();
-    Some(Difference { difference: a.headline().1 - b.headline().1, interval: bootstrap::interval(&gains)? })
 }

@@ -177,6 +177,7 @@ fn pairing_sees_a_small_steady_gain_that_separate_intervals_hide() {
     let reversed: Vec<Scene> = truths.iter().rev().cloned().collect();
     let (better, worse) = (finding(&truths, 58), finding(&reversed, 50));
     assert!(better.about.interval.unwrap()[0] < worse.about.interval.unwrap()[1]);
+    let paired_difference = |a: &Summary, b: &Summary| a.scores().minus(&b.scores());
     let Difference { difference, interval: [low, high] } = paired_difference(&better, &worse).unwrap();
     assert!((difference - 0.08).abs() < 1e-12 && 0.0 < low && low < 0.08 && 0.08 < high, "{low} {high}");
 

@@ -38,6 +38,11 @@ impl Linear {
         Self { weight, bias: None, gain: 1.0 }
     }
 
+    pub fn unbiased(builder: &mut Builder, name: &str, inputs: usize, outputs: usize) -> Self {
+        let axes = [Axis::Plain(outputs), Axis::Plain(inputs)];
+        Self::of_weight(builder.add(&format!("{name}.weight"), &axes, Self::usual(inputs), Group::Weights))
+    }
+
     /// With its outputs scaled, which sets how fast it learns.
     pub fn times(self, gain: f64) -> Self {
         Self { gain, ..self }
@@ -122,6 +127,51 @@ impl Dropout {
         match self.masks.as_ref().zip(numbers) {
             Some((masks, numbers)) => x * masks.index_select(0, numbers),
             None => x,
+        }
+    }
+}
+
+/// Two layers with a ReLU between them.
+pub(super) struct Mlp([Linear; 2]);
+
+impl Mlp {
+    pub fn new(builder: &mut Builder, name: &str, [inputs, inner, outputs]: [usize; 3]) -> Self {
+        let first = Linear::new(builder, &format!("{name}.0"), inputs, Axis::Plain(inner));
+        Self([first, Linear::new(builder, &format!("{name}.1"), inner, Axis::Plain(outputs))])
+    }
+
+    pub fn forward(&self, x: &Tensor) -> Tensor {
+        self.forward_with(x, |inner| inner)
+    }
+
+    /// `between` comes after the ReLU.
+    pub fn forward_with(&self, x: &Tensor, between: impl FnOnce(Tensor) -> Tensor) -> Tensor {
+        self.0[1].forward(&between(self.0[0].forward(x).relu_()))
+    }
+}
+
+/// Over each row: layer normalisation if it has a bias, and otherwise by the root of the mean square.
+pub(super) struct Norm {
+    weight: Tensor,
+    bias: Option<Tensor>,
+}
+
+impl Norm {
+    pub fn rms(builder: &mut Builder, name: &str, width: usize) -> Self {
+        let weight = builder.add(&format!("{name}.weight"), &[Axis::Plain(width)], Init::Constant(1.0), Group::Biases);
+        Self { weight, bias: None }
+    }
+
+    pub fn layer(builder: &mut Builder, name: &str, width: usize) -> Self {
+        let bias = builder.add(&format!("{name}.bias"), &[Axis::Plain(width)], Init::Constant(0.0), Group::Biases);
+        Self { bias: Some(bias), ..Self::rms(builder, name, width) }
+    }
+
+    pub fn forward(&self, x: &Tensor) -> Tensor {
+        let (x, width) = (x.to_kind(Kind::Float), self.weight.size());
+        match &self.bias {
+            Some(bias) => x.layer_norm(&*width, Some(&self.weight), Some(bias), 1e-5, false),
+            None => x.rms_norm(&*width, Some(&self.weight), 1e-5),
         }
     }
 }

@@ -11,21 +11,21 @@ mod inputs;
 mod layers;
 mod limit;
 mod parameters;
+mod parts;
 mod prior;
 mod scaling;
 mod spec;
 
 pub(crate) use classifier::{ClassifierInputs, ObjectClassifier};
-use head::Head;
-pub(crate) use head::{Objects, Pairs};
+pub(crate) use head::{Head, Image, Objects, Outcome, PairOutcome, Pairs};
 pub(crate) use heads::default_layers;
-#[cfg(test)]
-pub(crate) use heads::from_one_softmax;
 use inputs::Constants;
 pub(crate) use inputs::{ObjectInputs, PackedObjects, PackedPairs, Part, Resident, ResidentRows, split};
 pub(crate) use limit::{Limit, Size};
 use parameters::Builder;
 pub(crate) use parameters::{Axis, Group, Parameters, slice};
+#[cfg(test)]
+pub(crate) use parts::from_one_softmax;
 pub(crate) use prior::Prior;
 pub(crate) use scaling::Scaling;
 pub(crate) use spec::ModelSpec;

@@ -30,6 +30,8 @@ pub(crate) enum Group {
     Biases,
     /// The object classifier's, which is trained the same way whatever the head's optimiser.
     Classifier,
+    /// No weights, but running means of what a step leaves in their place in the gradient.
+    Means,
 }
 
 pub(crate) enum Init {

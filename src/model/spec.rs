@@ -5,7 +5,7 @@ use super::{Prior, Scaling, heads};
 use crate::batch::{ClassNumbers, Copied, Loader, Sampler};
 use crate::cache::{Boxes, ClassLayer, LabelledCache, Layout};
 use crate::error::{Result, bail};
-use crate::scene::{NameMap, ObjectLabels, Task, Vocabulary};
+use crate::scene::{Effect, NameMap, ObjectLabels, Task, Vocabulary};
 use crate::settings::{LabelChoice, Settings};
 
 pub(crate) struct ModelSpec {
@@ -19,6 +19,13 @@ pub(crate) struct ModelSpec {
     pub sampler: Sampler,
 }
 
+fn check_effect(head: &dyn HeadSpec, settings: &Settings, effect: Effect) -> Result<()> {
+    if effect == Effect::Tde && !head.has_tde() {
+        bail!("the {} head has no total direct effect", settings.head.kind; "the recipe motifs_tde trains one that has");
+    }
+    Ok(())
+}
+
 impl ModelSpec {
     pub fn new(
         settings: Settings,
@@ -29,6 +36,7 @@ impl ModelSpec {
         scaling: Scaling,
     ) -> Result<Self> {
         let head = heads::configure(&settings.head, layout)?;
+        check_effect(&*head, &settings, settings.ranking.effect)?;
         let sampler = Sampler {
             sampling: head.sampling(),
             positives: settings.sampling.positives,
@@ -95,6 +103,10 @@ impl ModelSpec {
             LabelChoice::Auto if self.layout.boxes == Boxes::Given => ObjectLabels::Detector,
             LabelChoice::Auto | LabelChoice::Learned => ObjectLabels::Learned,
         }
+    }
+
+    pub fn check_effect(&self, effect: Effect) -> Result<()> {
+        check_effect(&*self.head, &self.settings, effect)
     }
 
     pub fn check_labels(&self, labels: ObjectLabels) -> Result<()> {

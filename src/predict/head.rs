@@ -49,7 +49,8 @@ impl LoadedHead {
         if !(1..=MOST_RELATIONS).contains(&options.top) || options.per_pair == 0 {
             bail!("expected 1 to 1,000,000 relations a photo, and at least 1 predicate a pair");
         }
-        let scoring = run.scoring(options.logit_adjustment, options.object_labels, options.min_probability)?;
+        let scoring =
+            run.scoring((options.logit_adjustment, options.effect), options.object_labels, options.min_probability)?;
         let model = run.model(device).map_err(|error| match error.kind() {
             ErrorKind::OutOfMemory => device.too_small("even this run's weights", |host| run.model(host).map(drop)),
             _ => error,
@@ -72,6 +73,7 @@ impl LoadedHead {
         Ranker {
             logit_adjustment: self.scoring.logit_adjustment,
             object_labels: self.scoring.object_labels,
+            effect: self.scoring.effect,
             threshold: threshold.map(|(calibrator, min_probability)| Threshold {
                 calibrator,
                 min_probability,

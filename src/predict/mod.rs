@@ -17,7 +17,7 @@ use crate::infer::MOST_RELATIONS;
 use crate::photo;
 use crate::progress::Progress;
 use crate::run::Run;
-use crate::scene::{Exif, ObjectLabels, Scene, Task, Vocabulary};
+use crate::scene::{Effect, Exif, ObjectLabels, Scene, Task, Vocabulary};
 
 /// How a [`Predictor`] ranks.
 #[derive(Clone, Debug)]
@@ -32,6 +32,8 @@ pub struct PredictOptions {
     /// What the model is given. By default that is [`Task::Sgdet`], but [`Task::Predcls`] for boxes that are given to a run
     /// whose cache was not made with `--boxes`.
     pub task: Option<Task>,
+    /// What a causal head ranks by. `None` is the run's setting.
+    pub effect: Option<Effect>,
     /// Who labels the detections. `None` is the run's choice.
     pub object_labels: Option<ObjectLabels>,
     /// Divides each predicate's probability by its count to this power. `None` is the run's setting.
@@ -44,8 +46,8 @@ pub struct PredictOptions {
 
 impl Default for PredictOptions {
     fn default() -> Self {
-        let (min_probability, task, object_labels, logit_adjustment, detector, compute) = Default::default();
-        Self { top: 50, per_pair: 1, min_probability, task, object_labels, logit_adjustment, detector, compute }
+        let (min_probability, task, effect, object_labels, logit_adjustment, detector, compute) = Default::default();
+        Self { top: 50, per_pair: 1, min_probability, task, effect, object_labels, logit_adjustment, detector, compute }
     }
 }
 

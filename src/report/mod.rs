@@ -3,6 +3,8 @@
 pub(crate) mod comparison;
 pub(crate) mod page;
 mod picture;
+pub(crate) mod results;
+pub(crate) mod table;
 pub(crate) mod tensorboard;
 
 #[cfg(all(feature = "python", not(feature = "libtorch")))]

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{CALIBRATION, Run};
 use crate::error::{Context, Result, bail};
 use crate::infer::Calibrator;
-use crate::scene::{ObjectLabels, Task};
+use crate::scene::{Effect, ObjectLabels, Task};
 use crate::store::{self, damaged, sealed};
 use crate::text::percent;
 
@@ -54,6 +54,7 @@ pub(crate) struct Fit {
 pub(crate) struct Scoring {
     pub logit_adjustment: f64,
     pub object_labels: ObjectLabels,
+    pub effect: Effect,
     /// Empty where the scores are not those that were calibrated.
     fits: Vec<Fit>,
 }
@@ -95,7 +96,7 @@ impl Run {
     /// `None` is the run's own choice. It fails if `min_probability` cannot be met.
     pub(crate) fn scoring(
         &self,
-        logit_adjustment: Option<f64>,
+        (logit_adjustment, effect): (Option<f64>, Option<Effect>),
         object_labels: Option<ObjectLabels>,
         min_probability: Option<f64>,
     ) -> Result<Scoring> {
@@ -104,6 +105,9 @@ impl Run {
             power @ 0.0..=4.0 => power,
             power => bail!("the logit adjustment is {power}, expected 0 to 4"),
         };
+        let effect = effect.unwrap_or(self.spec.settings.ranking.effect);
+        self.spec.check_effect(effect)?;
+        let is_own = logit_adjustment == own && effect == self.spec.settings.ranking.effect;
         let chosen = calibration.as_ref().and_then(|calibration| Some(calibration.object_labels.as_ref()?.chosen));
         let object_labels = object_labels.or(chosen).unwrap_or(self.spec.first_object_labels());
         self.spec.check_labels(object_labels)?;
@@ -113,12 +117,12 @@ impl Run {
                 "{} is not calibrated, so its relations have no probability", self.dir.display();
                 "`relcache train --resume` calibrates it at its end, if it has validation images"
             ),
-            Some(_) if logit_adjustment != own => bail!(
-                "the run's probabilities hold for its own logit adjustment, {own}"; "leave out one of the two options"
+            Some(_) if !is_own => bail!(
+                "the run's probabilities hold for its own logit adjustment, {own}, and its own effect"; "leave out the one or the other"
             ),
             _ => {}
         }
-        let fits = calibration.filter(|_| logit_adjustment == own).map_or(Vec::new(), |calibration| calibration.fits);
-        Ok(Scoring { logit_adjustment, object_labels, fits })
+        let fits = calibration.filter(|_| is_own).map_or(Vec::new(), |calibration| calibration.fits);
+        Ok(Scoring { logit_adjustment, object_labels, effect, fits })
     }
 }

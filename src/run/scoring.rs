@@ -11,7 +11,7 @@ use crate::infer::{Evaluation, MOST_RELATIONS, Ranker, Threshold};
 use crate::metrics::{Protocol, Rules, Summary};
 use crate::model::{Limit, Model};
 use crate::progress::Progress;
-use crate::scene::{ObjectLabels, Scene, TEST, Task};
+use crate::scene::{Effect, ObjectLabels, Scene, TEST, Task};
 
 /// What [`Run::evaluate`] scores, and how.
 #[derive(Clone, Debug)]
@@ -33,6 +33,8 @@ pub struct EvalOptions {
     pub k: Option<usize>,
     /// Divides each predicate's probability by its count to this power. `None` is the run's setting.
     pub logit_adjustment: Option<f64>,
+    /// What a causal head ranks by. `None` is the run's setting.
+    pub effect: Option<Effect>,
     /// Who labels the detections. `None` is the run's choice.
     pub object_labels: Option<ObjectLabels>,
     /// The threshold of [`Summary::at_threshold`]. `None` is the best on the run's validation images.
@@ -52,6 +54,7 @@ impl Default for EvalOptions {
             protocol: Protocol::Vg,
             k: None,
             logit_adjustment: None,
+            effect: None,
             object_labels: None,
             min_probability: None,
             compute: Compute::default(),
@@ -77,6 +80,12 @@ impl Run {
         })
     }
 
+    /// How many values the kept weights have.
+    pub(crate) fn parameters(&self) -> Result<usize> {
+        let (file, IgnoredAny) = read_checked(&self.dir.join(HEAD))?;
+        Ok(file.tensors().iter().map(|(_, bytes)| bytes.len() / size_of::<f32>()).sum())
+    }
+
     /// Scores the run's best weights: one summary a task, with the frequency prior's figures as its baseline.
     pub fn evaluate(&self, options: &EvalOptions, progress: &dyn Progress) -> Result<Vec<Summary>> {
         self.evaluate_on(
@@ -98,7 +107,8 @@ impl Run {
         progress: &dyn Progress,
     ) -> Result<Vec<Summary>> {
         let (spec, rules) = (&self.spec, Rules::new(options.protocol, options.k)?);
-        let scoring = self.scoring(options.logit_adjustment, options.object_labels, options.min_probability)?;
+        let scoring =
+            self.scoring((options.logit_adjustment, options.effect), options.object_labels, options.min_probability)?;
         let asked: indexmap::IndexSet<Task> = options.tasks.iter().copied().collect();
         let tasks = if asked.is_empty() { spec.tasks() } else { Vec::from_iter(asked) };
         tasks.iter().try_for_each(|&task| spec.check_serves(task))?;
@@ -120,6 +130,7 @@ impl Run {
                     threads: device.threads(),
                     logit_adjustment: scoring.logit_adjustment,
                     object_labels: scoring.object_labels,
+                    effect: scoring.effect,
                     per_pair: rules.predicates_per_pair(),
                     ..Ranker::new(spec, &model)
                 };

@@ -49,3 +49,15 @@ impl fmt::Display for ObjectLabels {
         })
     }
 }
+
+/// What the pairs of a causal head are ranked by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Effect {
+    /// Its logits as they are
+    #[default]
+    Total,
+    /// The total direct effect: its logits less those of an average pair in the same company
+    Tde,
+}

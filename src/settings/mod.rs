@@ -6,6 +6,9 @@ use indexmap::IndexMap;
 pub(crate) use resolve::{Declaration, Layers};
 use serde::{Deserialize, Serialize};
 
+use crate::error::{Result, bail};
+use crate::scene::Effect;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Settings {
     pub seed: u32,
@@ -31,6 +34,28 @@ pub(crate) struct Head {
     /// The keys of this head's [`Declaration`], for the head itself to read.
     #[serde(flatten)]
     pub own: toml::Table,
+}
+
+impl Head {
+    /// One of the head's own keys that is a width or a count.
+    pub fn size(&self, key: &str, most: usize) -> Result<usize> {
+        match self.own.get(key).and_then(toml::Value::as_integer).and_then(|size| usize::try_from(size).ok()) {
+            Some(size) if (1..=most).contains(&size) => Ok(size),
+            _ => bail!("head.{key} is {}, expected a whole number from 1 to {most}", self.written(key)),
+        }
+    }
+
+    /// One of the head's own keys that weighs something.
+    pub fn weight(&self, key: &str) -> Result<f64> {
+        match self.own.get(key).and_then(|value| value.as_float().or(value.as_integer().map(|whole| whole as f64))) {
+            Some(weight @ 0.0..=100.0) => Ok(weight),
+            _ => bail!("head.{key} is {}, expected a number from 0 to 100", self.written(key)),
+        }
+    }
+
+    fn written(&self, key: &str) -> String {
+        self.own.get(key).map_or("missing".into(), ToString::to_string)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,6 +100,8 @@ pub(crate) struct Ranking {
     pub logit_adjustment: f64,
     #[serde(default)]
     pub object_labels: LabelChoice,
+    #[serde(default)]
+    pub effect: Effect,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -109,7 +109,9 @@ impl Layers {
             return Err(Error::new(format!("{source}: there is no setting `{key}`")).with_help(help));
         }
         let value = match value {
-            Value::String(kind) if [".kind", "_on_device", "_labels"].iter().any(|end| key.ends_with(end)) => {
+            Value::String(kind)
+                if [".kind", "_on_device", "_labels", ".effect"].iter().any(|end| key.ends_with(end)) =>
+            {
                 Value::String(kind.to_lowercase())
             }
             other => other,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use tch::{Kind, Tensor};
 
 use super::optimizer::Optimizer;
@@ -34,7 +34,7 @@ impl Learner {
             model: Arc::new(model),
             overlaps: device.threads() > 1,
             optimizer,
-            losses: LossSums::new(device.torch),
+            losses: LossSums::new(spec, device.torch),
             limit,
             resident: None,
         })
@@ -93,6 +93,7 @@ impl Learner {
 
 /// Each loss's sum over the steps of an epoch. It stays on the device, so that no step waits for it.
 pub(super) struct LossSums {
+    names: Vec<&'static str>,
     /// In f64, so that the sums do not depend on when they are read and saved.
     epoch: Tensor,
     /// Over the micro-batches of the step in hand.
@@ -105,13 +106,14 @@ pub(super) struct LossSums {
 }
 
 impl LossSums {
-    fn new(device: tch::Device) -> Self {
-        let epoch = Tensor::zeros([NAMES.len() as i64], (Kind::Double, device));
+    fn new(spec: &ModelSpec, device: tch::Device) -> Self {
+        let names = Vec::from_iter(IndexSet::<&str>::from_iter(NAMES.iter().chain(spec.head.loss_names()).copied()));
+        let epoch = Tensor::zeros([names.len() as i64], (Kind::Double, device));
         let (zero, share) = (
             Tensor::zeros([], (Kind::Float, device)),
             [Kind::Float, Kind::Double].map(|kind| Tensor::ones([], (kind, device))),
         );
-        Self { epoch, step: None, zero, images: 1, share }
+        Self { names, epoch, step: None, zero, images: 1, share }
     }
 
     fn share_among(&mut self, images: usize) {
@@ -122,16 +124,17 @@ impl LossSums {
 
     fn add(&mut self, losses: &Losses) {
         let _no_grad = tch::no_grad_guard();
-        let values = Tensor::stack(&NAMES.map(|name| losses.get(name).unwrap_or(&self.zero)), 0);
+        let values =
+            Tensor::stack(&Vec::from_iter(self.names.iter().map(|name| losses.get(name).unwrap_or(&self.zero))), 0);
         self.step = Some(self.step.take().into_iter().fold(values, |values, sum| values + sum));
     }
 
     pub fn read(&self) -> IndexMap<String, f64> {
-        NAMES.map(String::from).into_iter().zip(download(&self.epoch)).collect()
+        self.names.iter().map(|&name| name.to_owned()).zip(download(&self.epoch)).collect()
     }
 
     /// A loss that `sums` lacks starts from 0.
     pub fn set(&mut self, sums: &IndexMap<String, f64>) {
-        fill(&self.epoch, &NAMES.map(|name| sums.get(name).copied().unwrap_or(0.0)));
+        fill(&self.epoch, &Vec::from_iter(self.names.iter().map(|&name| sums.get(name).copied().unwrap_or(0.0))));
     }
 }

@@ -6,6 +6,7 @@ mod folder;
 mod init;
 mod learner;
 mod optimizer;
+mod record;
 mod resume;
 mod state;
 mod step;
@@ -33,6 +34,7 @@ use crate::scene::{Cause, Dropped, NameMap, TEST, VAL, Vocabulary};
 use crate::settings::{Layers, Settings};
 use crate::text::{count, few};
 pub(crate) use fit::first_limit;
+pub(crate) use record::record;
 use resume::Resumption;
 use trainer::Trainer;
 pub(crate) use upload::plan;
@@ -292,7 +294,7 @@ impl<'a> Job<'a> {
 }
 
 /// A resumed run keeps its settings unless a recipe is named again.
-fn layers(options: &TrainOptions, earlier: Option<&Run>) -> Result<Layers> {
+pub(crate) fn layers(options: &TrainOptions, earlier: Option<&Run>) -> Result<Layers> {
     let mut layers = default_layers();
     let take = if options.config.is_none() { Layers::apply_run } else { Layers::keep_from_run };
     earlier.into_iter().for_each(|run| take(&mut layers, &run.manifest.settings));

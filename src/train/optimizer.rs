@@ -5,7 +5,7 @@ use std::f64::consts::PI;
 use tch::{Kind, Tensor};
 
 use crate::device::{adamw, fill, sgd};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::{Group, Parameters, slice};
 use crate::settings::{self, OptimizerKind};
 
@@ -77,10 +77,15 @@ impl Optimizer {
     pub fn update(&mut self, parameters: &Parameters, step: usize) -> Result<()> {
         let _no_grad = tch::no_grad_guard();
         if let Some(divisor) = &mut self.divisor {
-            divisor.copy_(&(parameters.gradient.norm() / self.settings.clip).clamp_min(1.0));
+            let learned =
+                parameters.groups.iter().filter(|(group, _)| *group != Group::Means).map(|(_, span)| span.end);
+            let gradient = slice(&parameters.gradient, &(0..learned.max().unwrap_or(0)));
+            divisor.copy_(&(gradient.norm() / self.settings.clip).clamp_min(1.0));
         }
         let _ = self.step_number.fill_((step + 1) as f64);
         let divisor = self.divisor.as_ref();
+        // Means look back a thousand steps, or a twentieth of a shorter run.
+        let rate_of_means = (self.steps as f64 / 20.0).clamp(1.0, 1000.0).recip();
         for (group, [weights, gradient, first, second]) in &self.groups {
             let adamw = |rate, decay| {
                 adamw([weights, gradient, first, second, &self.step_number], divisor, rate, [0.9, 0.999], decay)
@@ -89,6 +94,9 @@ impl Optimizer {
             match (group, self.settings.kind) {
                 (Group::Classifier, _) => {
                     adamw(self.settings.classifier_rate * self.schedule(OptimizerKind::Adamw, step), CLASSIFIER_DECAY)
+                }
+                (Group::Means, _) => {
+                    weights.shallow_clone().f_lerp_(gradient, rate_of_means).map(drop).map_err(Error::new)
                 }
                 (Group::Weights, OptimizerKind::Adamw) => adamw(self.rate(step), self.settings.weight_decay),
                 (Group::Biases, OptimizerKind::Adamw) => adamw(self.rate(step), 0.0),

@@ -32,12 +32,11 @@ pub(super) fn plan(run: &Run) -> Result<Resumption> {
         if !run.dir.join(HEAD).exists() {
             return Ok(Resumption::GoOn);
         }
-        let ((file, _), history) = (head?, run.history()?);
+        let (_, history) = (head?, run.history()?);
         if history.len() < run.spec.settings.epochs {
             bail!("{dir} has trained weights, but no {CHECKPOINT} to go on from"; "copy that file back, or {from_its_weights}");
         }
-        let parameters = file.tensors().iter().map(|(_, bytes)| bytes.len() / size_of::<f32>()).sum();
-        return Ok(Resumption::Finished(TrainReport::of(&history, parameters, 0)));
+        return Ok(Resumption::Finished(TrainReport::of(&history, run.parameters()?, 0)));
     }
     let (_, State { step, history, .. }) = read_checked(&run.dir.join(CHECKPOINT))?;
     let best = history.iter().rfind(|epoch| epoch.best);

@@ -6,7 +6,7 @@ use super::upload::{Inputs, MicroBatch, MicroBatchPairs};
 use crate::device::{Autocast, backward};
 use crate::error::Result;
 use crate::loss::{Logits, Losses};
-use crate::model::{Model, ModelSpec, Pairs};
+use crate::model::{Model, ModelSpec, Outcome, Pairs};
 
 /// Returns the micro-batch's losses, summed over its images, and adds their gradient times `share` to the model's.
 ///
@@ -34,7 +34,16 @@ pub(super) fn accumulate(
         let classifier = model.classifier.as_ref().zip(batch.classifier.as_ref());
         let classes = classifier.map(|(classifier, inputs)| classifier.class_logits(inputs));
         let keep = classifier.and_then(|(classifier, inputs)| classifier.keep_logits(inputs));
-        let losses = batch.targets.losses(&spec.settings.loss, &inputs.columns, &Logits { classes, keep, pairs });
+        let (names, slots) = (spec.head.loss_names(), 1 + spec.vocabulary.predicates.len() as i64);
+        let own =
+            pairs.as_ref().filter(|_| !names.is_empty()).map(|all| batch.targets.outcome(&inputs.columns, all, slots));
+        let pairs = pairs.map(|all| if all.size()[1] > slots { all.narrow(1, 0, slots) } else { all });
+        let logits = Logits { classes, keep, pairs };
+        let mut losses = batch.targets.losses(&spec.settings.loss, &inputs.columns, &logits);
+        if !names.is_empty() {
+            let sets = batch.sets.iter().zip(encoded.iter().map(Vec::as_slice)).collect();
+            losses.add_own(names, model.head.losses(&Outcome { images: batch.images, sets, pairs: own }));
+        }
         backward(losses.values().map(|loss| (loss, share)))?;
         Ok(losses)
     };
@@ -60,6 +69,12 @@ pub(super) fn accumulate(
         backward([(&relate(&leaves[chunk.set], &inputs.pairs(model, &chunk.pairs))?, &gradient)])?;
     }
     let gradients = Vec::from_iter(leaves.iter().flatten().map(Tensor::grad));
-    backward(encoded.iter().flatten().zip(&gradients).filter(|(_, gradient)| gradient.defined()))?;
+    backward(
+        encoded
+            .iter()
+            .flatten()
+            .zip(&gradients)
+            .filter(|(tensor, gradient)| tensor.requires_grad() && gradient.defined()),
+    )?;
     Ok(losses)
 }

@@ -6,7 +6,7 @@ use crate::batch::{Batch, Copied, Position, Sample, Set, Share};
 use crate::device::{Column, Columns, Packed, Staging};
 use crate::loss::Targets;
 use crate::model::{
-    ClassifierInputs, Limit, Model, ModelSpec, ObjectInputs, Objects, PackedObjects, PackedPairs, Pairs, Part,
+    ClassifierInputs, Image, Limit, Model, ModelSpec, ObjectInputs, Objects, PackedObjects, PackedPairs, Pairs, Part,
     Resident, ResidentRows, Size, split,
 };
 
@@ -48,6 +48,7 @@ struct Outline {
     /// Of each set.
     objects: [usize; 2],
     pairs: [usize; 2],
+    set_images: [Vec<Image>; 2],
     targets: Targets,
 }
 
@@ -60,6 +61,7 @@ pub(super) struct Inputs {
 
 pub(super) struct MicroBatch {
     pub position: Position,
+    pub images: usize,
     pub classifier: Option<ClassifierInputs>,
     /// The sets of objects that have pairs. The head sees each on its own.
     pub sets: Vec<Objects>,
@@ -142,6 +144,7 @@ impl Upload {
             detections: batch.detections.boxes.len(),
             objects: Set::BOTH.map(|set| batch.graphs(set).boxes.len()),
             pairs: Set::BOTH.map(|set| batch.graphs(set).pairs.ends.len()),
+            set_images: Set::BOTH.map(|set| Image::all(spec, batch, set)),
             targets: Targets::new(&spec.settings.loss, batch, spec.vocabulary.predicates.len(), &mut staging),
         };
         Self {
@@ -186,16 +189,24 @@ impl Upload {
         let mut chunks = if let UploadedPairs::Chunks(chunks) = self.pairs { Some(chunks) } else { None };
         let micro_batches = self.micro_batches.into_iter().map(|outline| {
             let grid = grids.next();
-            let sets = outline.pairs.into_iter().filter_map(|pairs| {
+            let sets = outline.pairs.into_iter().zip(outline.set_images).filter_map(|(pairs, images)| {
                 let (features, labels, dropout_masks) = (features.next(), labels.next(), masks.next());
                 let grid = grid.as_ref().map(Tensor::shallow_clone);
-                Some(Objects { features, labels: labels.filter(|_| pairs > 0)?, grid, dropout_masks })
+                Some(Objects {
+                    features,
+                    labels: labels.filter(|_| pairs > 0)?,
+                    grid,
+                    dropout_masks,
+                    images,
+                    tde: false,
+                })
             });
             let sets = Vec::from_iter(sets);
             let whole = || MicroBatchPairs::Whole(pairs.by_ref().take(sets.len()).collect());
             let pairs = chunks.take().map_or_else(whole, MicroBatchPairs::Chunks);
             MicroBatch {
                 position: outline.position,
+                images: outline.images,
                 classifier: classifier.next(),
                 sets,
                 pairs,

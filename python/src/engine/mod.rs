@@ -159,6 +159,7 @@ pub(super) struct EvalArguments {
     protocol: String,
     k: Option<usize>,
     logit_adjustment: Option<f64>,
+    effect: Option<String>,
     object_labels: Option<String>,
     min_probability: Option<f64>,
     compute: ComputeArguments,
@@ -168,6 +169,7 @@ pub(super) struct EvalArguments {
 pub(super) fn evaluate(arguments: EvalArguments, listener: &Bound<'_, PyAny>) -> PyResult<String> {
     let tasks = arguments.tasks.iter().map(|task| choice("tasks", task)).collect::<PyResult<_>>()?;
     let (protocol, compute) = (choice("protocol", &arguments.protocol)?, compute(&arguments.compute)?);
+    let effect = optional_choice("effect", arguments.effect.as_deref())?;
     let object_labels = optional_choice("object_labels", arguments.object_labels.as_deref())?;
     let EvalArguments { run, cache, labels, map, split, k, logit_adjustment, min_probability, .. } = arguments;
     let split = crate::dataset::split_name(&split);
@@ -180,6 +182,7 @@ pub(super) fn evaluate(arguments: EvalArguments, listener: &Bound<'_, PyAny>) ->
         protocol,
         k,
         logit_adjustment,
+        effect,
         object_labels,
         min_probability,
         compute,

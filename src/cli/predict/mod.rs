@@ -22,7 +22,7 @@ use crate::error::Result;
 use crate::predict::{self, Photos, PredictOptions, Prediction, Predictor, Sink};
 use crate::progress::Progress;
 use crate::run::{Overlap, Run};
-use crate::scene::{Dropped, ObjectLabels, Task};
+use crate::scene::{Dropped, Effect, ObjectLabels, Task};
 use crate::text::count;
 
 /// Find the scene graphs of photos, and print them as JSON Lines
@@ -69,6 +69,9 @@ pub(super) struct Args {
     /// Predicates that one pair of objects may have [default: 1; no limit with --min-probability]
     #[arg(long, value_name = "N")]
     per_pair: Option<usize>,
+    /// What a causal head ranks by [default: the run's]
+    #[arg(long, ignore_case = true)]
+    effect: Option<Effect>,
     /// Who labels the detections in sgdet [default: the run's choice]
     #[arg(long, value_name = "WHO", ignore_case = true)]
     object_labels: Option<ObjectLabels>,
@@ -148,7 +151,7 @@ impl Args {
         if self.pre_annotations.are_wanted() && least.is_none() && self.top.is_none() {
             // Fifty arrows a photo would take an annotator longer to delete than the true ones to draw.
             let task = self.task.unwrap_or(run.usual_task(self.boxes.is_some()));
-            let scoring = run.scoring(self.logit_adjustment, self.object_labels, None)?;
+            let scoring = run.scoring((self.logit_adjustment, self.effect), self.object_labels, None)?;
             least = scoring.calibrator(task).map(|calibrator| calibrator.best_threshold);
             least
                 .iter()
@@ -159,6 +162,7 @@ impl Args {
             top: self.top.unwrap_or(usual.top),
             per_pair: self.per_pair.unwrap_or(usual.per_pair),
             task: self.task,
+            effect: self.effect,
             object_labels: self.object_labels,
             logit_adjustment: self.logit_adjustment,
             detector: self.detector.clone(),

@@ -2,13 +2,12 @@
 
 use tch::Tensor;
 
-use crate::device::upload;
 use crate::model::head::{Footprint, Head, HeadSpec, HeadType, Needs};
 use crate::model::inputs::{PairGeometry, PairInputs};
 use crate::model::layers::{Dropout, Embedding, Linear, silu, sum_rows};
 use crate::model::parameters::Init;
+use crate::model::parts::{FEATURE_GAIN, prompts};
 use crate::model::{Axis, Builder, Group, ModelSpec, Objects, Pairs};
-use crate::scene::Vocabulary;
 use crate::settings::Declaration;
 
 pub(super) const TYPE: HeadType = HeadType {
@@ -19,9 +18,6 @@ pub(super) const TYPE: HeadType = HeadType {
     },
     configure: |head, _| Ok(Box::new(Spec { width: head.width, dropout: head.dropout, spatial: head.spatial })),
 };
-
-/// Features have many values and labels are few, so they are let in slowly.
-const FEATURE_GAIN: f64 = 0.1;
 
 /// The network is shown the classes too, so the prior at full strength would count them twice.
 const PRIOR_WEIGHT: f64 = 0.3;
@@ -49,20 +45,6 @@ struct DefaultHead {
     middle: Linear,
     dropouts: [Dropout; 2],
     out: Linear,
-}
-
-/// Each class's prompt, centred and scaled; zeros for a class that has none.
-fn prompts(spec: &ModelSpec, device: tch::Device) -> Option<Tensor> {
-    let layer = spec.class_layer.as_ref().filter(|layer| layer.embeddings.columns > 0)?;
-    let width = layer.embeddings.columns;
-    let rows = Vocabulary::match_names(&spec.vocabulary.classes, &layer.labels).into_iter().flat_map(|place| {
-        let Some(place) = place else { return vec![0.0; width] };
-        let embedding = layer.embeddings.values[place as usize * width..].iter();
-        let centred: Vec<f32> = embedding.zip(&spec.scaling.prompt_mean).map(|(value, mean)| value - mean).collect();
-        let std = (centred.iter().map(|value| value * value).sum::<f32>() / width as f32).sqrt().max(1e-9);
-        centred.into_iter().map(|value| 0.4 * value / std).collect()
-    });
-    Some(upload(&Vec::from_iter(rows), &[-1, width as i64], device))
 }
 
 impl HeadSpec for Spec {

@@ -1,18 +1,28 @@
 //! The heads, one to a file.
 
-mod default;
-mod frequency;
-mod reldn;
-
-#[cfg(test)]
-pub(crate) use reldn::from_one_softmax;
-
 use super::head::{HeadSpec, HeadType};
 use crate::cache::Layout;
 use crate::error::{Result, bail};
 use crate::settings::{self, Layers};
 
-static HEADS: &[HeadType] = &[default::TYPE, frequency::TYPE, reldn::TYPE];
+/// Each name is a file with a `TYPE`. `cargo fmt` does not follow a macro, so `make lint` names the files itself.
+macro_rules! heads {
+    ($($name:ident,)*) => {
+        $(mod $name;)*
+        static HEADS: &[HeadType] = &[$($name::TYPE),*];
+    };
+}
+
+heads! {
+    default,
+    frequency,
+    reldn,
+    motifs,
+    causal_motifs,
+    transformer,
+    vctree,
+    penet,
+}
 
 /// The default settings, ready for any head's recipes and keys.
 pub(crate) fn default_layers() -> Layers {

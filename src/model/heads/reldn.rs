@@ -1,6 +1,6 @@
 //! RelDN (Zhang et al., CVPR 2019): visual, spatial and semantic logits, added before one softmax.
 
-use tch::{Kind, Tensor};
+use tch::Tensor;
 
 use crate::batch::{Matching, Sampling, Weighting};
 use crate::cache::Layout;
@@ -8,6 +8,7 @@ use crate::model::head::{Footprint, Head, HeadSpec, HeadType, Needs};
 use crate::model::inputs::{Edges, PairInputs, THINNEST};
 use crate::model::layers::{Embedding, Linear, sum_rows};
 use crate::model::parameters::Init;
+use crate::model::parts::{from_one_softmax, union_cells};
 use crate::model::{Axis, Builder, Group, ModelSpec, Objects, Pairs, Prior};
 use crate::settings::Declaration;
 
@@ -109,12 +110,7 @@ impl Head for Reldn {
         let edges = pairs.edges();
         let mut values = vec![pairs.class_pairs.shallow_clone(), spatial_vector(&edges)];
         values.extend(pairs.ends.tr().contiguous().unbind(0));
-        if let Some(images) = &pairs.images {
-            let cells = self.grid_side.pow(2);
-            values
-                .push(((images * cells).unsqueeze(1) + Tensor::arange(cells, (Kind::Int64, images.device()))).view(-1));
-            values.push(union_shares(&edges, self.grid_side).view(-1));
-        }
+        values.extend(pairs.images.iter().flat_map(|images| union_cells(images, &edges, self.grid_side)));
         values
     }
 
@@ -149,12 +145,6 @@ impl Head for Reldn {
     }
 }
 
-/// From logits for one softmax, with "no relation" first, to the same probabilities as [`Head::relate`] gives them.
-pub(crate) fn from_one_softmax(logits: &Tensor) -> Tensor {
-    let predicates = logits.narrow(1, 1, logits.size()[1] - 1);
-    Tensor::cat(&[predicates.logsumexp(1, true) - logits.narrow(1, 0, 1), predicates], 1)
-}
-
 fn log_frequencies(prior: &Prior) -> Vec<f32> {
     let never_related = Default::default();
     let rows = std::iter::once(&never_related).chain(&prior.pairs).flat_map(|pair| {
@@ -184,18 +174,11 @@ fn spatial_vector(edges: &Edges) -> Tensor {
     Tensor::cat(&[&deltas.flatten(0, 1), s1, s2, &area(s1, s2), o1, o2, &area(o1, o2)], 0).tr()
 }
 
-/// `[pairs, cells]`: the share of each pair's union box that lies in each cell of the grid.
-fn union_shares(edges: &Edges, side: i64) -> Tensor {
-    let [start, end] = edges.union().map(|edge| (edge * side).unsqueeze(2));
-    let cells = Tensor::arange(side, (Kind::Float, start.device()));
-    let shares = (end.minimum(&(&cells + 1.0)) - start.maximum(&cells)).relu() / (end - start).clamp_min(1e-6);
-    (shares.get(1).unsqueeze(2) * shares.get(0).unsqueeze(1)).flatten(1, 2).contiguous()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::device::download;
+    use crate::model::parts::union_shares;
 
     #[test]
     fn a_pair_worked_by_hand() {

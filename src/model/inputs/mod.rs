@@ -10,7 +10,8 @@ mod prior_rows;
 mod resident;
 mod standing;
 
-pub(super) use geometry::{BOX_VALUES, Edges, PairGeometry, THINNEST};
+pub(crate) use geometry::PairGeometry;
+pub(super) use geometry::{BOX_VALUES, Edges, THINNEST};
 pub(super) use objects::{DETECTION_VALUES, DetectionInputs};
 pub(crate) use objects::{ObjectInputs, PackedObjects};
 pub(crate) use pairs::{PackedPairs, PairInputs, Part};

@@ -42,6 +42,7 @@ pub(crate) struct PackedPairs {
     rows: Column,
     ends: Column,
     images: Option<Column>,
+    host_images: Vec<usize>,
     class_pairs: Column,
     prior: Option<PackedPrior>,
     dropout_masks: Option<Column>,
@@ -55,6 +56,7 @@ pub(crate) struct PairInputs<'a> {
     pub images: Option<Tensor>,
     /// `[pairs]`: one more than the two classes' place among the prior's pairs, or 0.
     pub class_pairs: Tensor,
+    host_images: Vec<usize>,
     prior: Option<PriorRows>,
     dropout_masks: Option<Tensor>,
     objects: &'a ObjectInputs,
@@ -73,13 +75,14 @@ impl PackedPairs {
         let rows = parts
             .iter()
             .flat_map(|part| part.ends().as_flattened().iter().map(|&end| part.first_object + end as usize));
-        let images = parts.iter().flat_map(Part::by_image).flat_map(|(image, pairs)| pairs.map(move |_| image));
+        let images = || parts.iter().flat_map(Part::by_image).flat_map(|(image, pairs)| pairs.map(move |_| image));
         let masks = parts.iter().flat_map(|part| part.graphs().pairs.dropout_masks.get(part.pairs.clone()));
         let masks: Vec<u16> = masks.flatten().copied().collect();
         Self {
             rows: staging.integers(rows),
             ends: staging.integers(parts.iter().flat_map(|part| part.ends().as_flattened()).copied()),
-            images: spec.columns().grid.then(|| staging.integers(images)),
+            images: spec.columns().grid.then(|| staging.integers(images())),
+            host_images: if spec.head.needs().images { images().collect() } else { Vec::new() },
             prior: (with_prior || spec.head.needs().prior)
                 .then(|| PackedPrior::new(&spec.prior, parts, &class_pairs, staging)),
             class_pairs: staging.integers(class_pairs),
@@ -101,6 +104,7 @@ impl PackedPairs {
         PairInputs {
             ends: columns[self.ends].view([-1, 2]),
             images: self.images.map(|images| columns.get(images)),
+            host_images: self.host_images.clone(),
             prior: self.prior.as_ref().map(prior),
             dropout_masks: self.dropout_masks.map(|masks| columns.get(masks)),
             class_pairs,
@@ -137,6 +141,8 @@ impl PairInputs<'_> {
     pub fn for_head(&self, model: &Model) -> Pairs {
         Pairs {
             values: model.head.pair_values(self),
+            images: self.host_images.clone(),
+            tde: false,
             dropout_masks: self.dropout_masks.as_ref().map(Tensor::shallow_clone),
         }
     }

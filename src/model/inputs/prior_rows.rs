@@ -50,6 +50,16 @@ pub(crate) struct PriorRows {
 }
 
 impl PriorRows {
+    /// `[pairs, 1]`: the triplets of the pair's classes, but for those of its own image in training.
+    pub fn seen(&self) -> &Tensor {
+        &self.seen
+    }
+
+    /// `[pairs]`: whether there are any.
+    pub fn is_seen(&self) -> Tensor {
+        self.seen.view(-1).gt(0.5)
+    }
+
     /// `[pairs]`: the chance of a relation.
     pub fn related(&self) -> Tensor {
         let together = self.together.to_kind(Kind::Float);

@@ -12,6 +12,7 @@ use indexmap::{IndexMap, IndexSet};
 use minijinja::{Environment, UndefinedBehavior, Value, context};
 
 use super::comparison::{self, Settings};
+use super::results::{Mean, Results, describe};
 use crate::error::{Context, Result};
 use crate::metrics::{Confusion, Summary};
 use crate::text::percent;
@@ -23,6 +24,7 @@ const MIB: f64 = (1 << 20) as f64;
 /// All that the page shows of one run.
 pub(crate) struct RunReport {
     pub name: String,
+    /// Empty for a file of predictions, which is in the table of figures alone.
     pub settings: Settings,
     pub epochs: Vec<Epoch>,
     /// One for each task. The predicates, the confusions and the gallery are those of the first.
@@ -44,15 +46,16 @@ pub(crate) struct Epoch {
     pub budget_bytes: Option<u64>,
 }
 
-pub(crate) fn render(runs: &[RunReport]) -> Result<String> {
-    let settings: Vec<&Settings> = runs.iter().map(|run| &run.settings).collect();
+/// `runs` has the first of each row of `table`.
+pub(crate) fn render(runs: &[RunReport], table: &Results) -> Result<String> {
+    let settings: Vec<&Settings> = runs.iter().map(|run| &run.settings).filter(|own| !own.is_empty()).collect();
     let differing = comparison::differing(&settings).into_iter().map(|(key, values)| {
         context! { key, values => values.into_iter().map(|value| value.map(ToString::to_string)).collect::<Value>() }
     });
     let page = context! {
         version => env!("CARGO_PKG_VERSION"),
         style => Value::from_safe_string(include_str!("style.css").into()),
-        results => results(runs),
+        results => results(runs, table),
         differing => differing.collect::<Value>(),
         charts => training_charts(runs)?,
         runs => runs.iter().enumerate().map(|(index, run)| details(index, run)).collect::<Result<Value>>()?,
@@ -63,23 +66,29 @@ pub(crate) fn render(runs: &[RunReport]) -> Result<String> {
     environment.render_named_str("page.html", include_str!("page.html"), page).context("the report's template")
 }
 
-/// The table of figures: for each task, a row for each run and one for the frequency prior.
-fn results(runs: &[RunReport]) -> Value {
+/// The table of figures: for each task, a row for each experiment and one for the frequency prior.
+fn results(runs: &[RunReport], table: &Results) -> Value {
     let summaries = || runs.iter().enumerate().flat_map(|(index, run)| run.summaries.iter().map(move |s| (index, s)));
     let figures = comparison::main_figures(summaries().map(|(_, summary)| summary));
-    let cells = |figure: &dyn Fn(&str) -> Option<f64>| -> Value {
-        figures.iter().map(|name| figure(name).map_or("–".into(), percent)).collect()
+    let cells = |figure: &dyn Fn(&str) -> Option<String>| -> Value {
+        figures.iter().map(|name| figure(name).unwrap_or("–".into())).collect()
     };
-    let tasks: IndexSet<_> = summaries().map(|(_, summary)| summary.about.task).collect();
+    let tasks: IndexSet<_> = summaries().filter_map(|(_, summary)| summary.about.task).collect();
     let groups = tasks.into_iter().map(|task| {
-        let of_task = || summaries().filter(|(_, summary)| summary.about.task == task);
-        let rows = of_task().map(|(run, summary)| {
-            let interval = summary.about.interval.map(|ends| ends.map(percent).join(" to "));
-            context! { run, cells => cells(&|name| summary.figure(name)), interval }
+        let of_task = || summaries().filter(|(_, summary)| summary.about.task == Some(task));
+        let rows = of_task().map(|(run, _)| {
+            let row = &table.rows[run];
+            context! {
+                run,
+                seeds => row.trials.len(),
+                cells => cells(&|name| row.figure(task, name).map(Mean::in_percent)),
+                interval => row.scores(task).and_then(|mean| mean.interval()).map(|ends| ends.map(percent).join(" to ")),
+                gain => row.differences.get(&task).map(|&gain| describe(gain).into_iter().collect::<Value>()),
+            }
         });
         let baseline = of_task().find_map(|(_, summary)| summary.about.baseline.as_ref());
-        let baseline = baseline.map(|baseline| cells(&|name| baseline.get(name).copied()));
-        context! { task => task.map(|task| task.to_string()), rows => rows.collect::<Value>(), baseline }
+        let baseline = baseline.map(|baseline| cells(&|name| baseline.get(name).copied().map(percent)));
+        context! { task => task.to_string(), rows => rows.collect::<Value>(), baseline }
     });
     let conditions: IndexSet<String> = (summaries().map(|(_, summary)| &summary.about))
         .map(|about| Vec::from_iter([about.conditions()].into_iter().chain(about.training_overlap())).join(", "))

@@ -2,6 +2,7 @@ use image::RgbImage;
 
 use super::*;
 use crate::metrics::{Confusions, Diagnosis, Evaluator, Rules};
+use crate::report::results::{Row, Trial};
 use crate::scene::{BBox, Object, Relation, Scene, Task, Vocabulary};
 
 const HOSTILE: &str = "<script>a&b\"猫";
@@ -46,6 +47,14 @@ fn run(setting: &str) -> RunReport {
         gallery: gallery.cards(|_, _| Some(RgbImage::new(40, 20))).unwrap(),
         caveats: vec![HOSTILE.to_owned()],
     }
+}
+
+fn render(runs: &[RunReport]) -> Result<String> {
+    let row = |run: &RunReport| {
+        let scores = [(Task::Predcls, run.summaries[0].scores())].into();
+        Row::new(run.name.clone(), [(run.name.clone(), Trial { scores, validation: IndexMap::new(), cost: None })])
+    };
+    super::render(runs, &Results::new(runs.iter().map(row).collect(), "R@50", |_| true))
 }
 
 #[test]
