@@ -22,6 +22,7 @@ heads! {
     transformer,
     vctree,
     penet,
+    react,
 }
 
 /// The default settings, ready for any head's recipes and keys.
