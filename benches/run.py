@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from harness import baseline, cold, extraction, machine, scale, scoring, sharing, stream, training
+from harness import baseline, cold, extraction, heads, machine, scale, scoring, sharing, stream, training
 from harness.bench import Bench
 from harness.process import Failed, Figures, Unavailable
 from harness.table import DIFFERS, Row, markdown
@@ -26,6 +26,7 @@ ROWS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "dinov2": extraction.dinov2,
     "stream": stream.stream,
     "training": training.training,
+    "heads": heads.heads,
     "baseline": baseline.baseline,
     "counts": baseline.counts,
     "loader": training.loader,

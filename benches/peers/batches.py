@@ -29,10 +29,16 @@ class Prior:
         self.imagined = CLASS_SMOOTHING * totals / totals.sum()
         self.one_hot = np.eye(len(run.predicates), dtype=np.float32)
 
+    def seen(self, classes: Array, own: Array) -> Array:
+        """[pairs, predicates] counts for [pairs, 2] classes, leaving out an image's `own` [n, 3] named triplets."""
+        same = (classes[:, 0, None] == own[:, 0]) & (classes[:, 1, None] == own[:, 2])
+        counts: Array = self.counts[classes[:, 0], classes[:, 1]] - same @ self.one_hot[own[:, 1]]
+        return counts
+
     def __call__(self, classes: Array, own: Array) -> Array:
-        """[pairs, 1 + predicates] for [pairs, 2] classes, leaving out an image's `own` [n, 3] named triplets."""
+        """[pairs, 1 + predicates]: the chance of a relation, and of each predicate if there is one."""
         own_predicates, same = self.one_hot[own[:, 1]], [classes[:, role, None] == own[:, 2 * role] for role in (0, 1)]
-        shares = self.counts[classes[:, 0], classes[:, 1]] - (same[0] & same[1]) @ own_predicates
+        shares = self.seen(classes, own)
         seen, together = shares.sum(1), self.together[classes[:, 0], classes[:, 1]]
         for role in (0, 1):
             counts = self.by_class[role][classes[:, role]] - same[role] @ own_predicates + self.imagined

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use icu_normalizer::ComposingNormalizer;
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 use percent_encoding::percent_decode_str;
 use rayon::prelude::*;
 
@@ -151,7 +151,8 @@ impl Dataset {
         // One of the folders may lie inside another, and one that cannot be read has no photo to offer.
         let below = search.photo_folders.iter().flat_map(|folder| photo::list(std::slice::from_ref(folder))).flatten();
         let within = search.all_folders.iter().flat_map(|folder| source::entries(folder)).flatten();
-        let everywhere = Stems::new(below.chain(within).collect::<IndexSet<PathBuf>>());
+        let files: IndexMap<PathBuf, PathBuf> = below.chain(within).map(|file| (identity(&file), file)).collect();
+        let everywhere = Stems::new(files.into_values());
         let mut listings: HashMap<PathBuf, Stems> = HashMap::new();
         let mut matches = Vec::new();
         for index in (0..photos.len()).filter(|&index| photos[index].is_none()) {
@@ -183,15 +184,21 @@ impl Dataset {
 
         let mut claims: HashMap<PathBuf, usize> = HashMap::new();
         for file in photos.iter().flatten().chain(matches.iter().map(|(_, _, file)| file)) {
-            *claims.entry(file.clone()).or_default() += 1;
+            *claims.entry(identity(file)).or_default() += 1;
         }
-        for (index, renamed, file) in matches.into_iter().filter(|(_, _, file)| claims[file] == 1) {
+        for (index, renamed, file) in matches.into_iter().filter(|(_, _, file)| claims[&identity(file)] == 1) {
             if renamed {
                 self.report(ProblemKind::RenamedPhoto, 1, index, format!("using {}", file.display()));
             }
             photos[index] = Some(file);
         }
     }
+}
+
+/// The same for every way to a file's folder. A link to a file stays a photo of its own.
+fn identity(file: &Path) -> PathBuf {
+    let folder = source::folder(file).canonicalize();
+    folder.ok().zip(file.file_name()).map_or_else(|| file.to_owned(), |(folder, name)| folder.join(name))
 }
 
 fn the_one<'a>(mut files: impl Iterator<Item = &'a PathBuf>) -> Option<PathBuf> {

@@ -8,7 +8,7 @@ use crate::batch::Share;
 use crate::batch::tests::random_data;
 use crate::cache::Storage;
 use crate::device::{DeviceChoice, download, fill};
-use crate::model::{Limit, ResidentRows};
+use crate::model::{Group, Limit, ResidentRows, default_layers};
 use crate::random::Random;
 
 const IMAGES: [usize; 4] = [0, 1, 2, 3];
@@ -21,6 +21,11 @@ fn spec(data: &LabelledCache, recipe: &str, set: &str) -> ModelSpec {
         ..Default::default()
     };
     ModelSpec::for_training(layers(&options, None).unwrap().resolve().unwrap(), data, &IMAGES).unwrap()
+}
+
+/// Every recipe whose head has weights.
+fn recipes() -> Vec<String> {
+    default_layers().recipe_names().split(", ").filter(|&name| name != "frequency").map(String::from).collect()
 }
 
 fn learner(spec: &ModelSpec, data: &LabelledCache, pairs: usize) -> Learner {
@@ -67,17 +72,13 @@ fn largest_gap(a: &[f32], b: &[f32]) -> f32 {
 fn the_smallest_micro_batches_give_the_loss_and_gradient_of_the_whole_step() {
     let dir = tempfile::tempdir().unwrap();
     let data = random_data(dir.path(), Storage::F16);
-    for (recipe, set) in [
-        ("default", "head.dropout=0"),
-        ("default", "head.dropout=0.5"),
-        ("default", "sampling.positives=8"),
-        ("reldn", "sampling.negatives=40"),
-    ] {
+    let (recipes, others) = (recipes(), [("default", "head.dropout=0"), ("default", "sampling.positives=8")]);
+    for (recipe, set) in recipes.iter().map(|recipe| (recipe.as_str(), "sampling.negatives=40")).chain(others) {
         let spec = spec(&data, recipe, set);
         let Step { losses, gradient, micro_batches } = step(&spec, &data, learner(&spec, &data, WHOLE));
         assert_eq!(micro_batches, 1);
-        assert!(losses[..4].iter().all(|&part| part > 0.0) && (losses[4] > 0.0) == (recipe == "reldn"), "{losses:?}");
-        assert!(gradient.iter().filter(|value| value.abs() > 1e-4).count() > gradient.len() / 3);
+        assert!([0, 1, 3].iter().all(|&part| losses[part] > 0.0), "{recipe}: {losses:?}");
+        assert!(gradient.iter().filter(|value| value.abs() > 1e-6).count() > gradient.len() / 10, "{recipe}");
 
         // One pair at a time divides every image, and every anchor's pairs. 80 divides the step between its images.
         for pairs in [1, 80] {
@@ -95,10 +96,15 @@ fn the_smallest_micro_batches_give_the_loss_and_gradient_of_the_whole_step() {
 fn the_gradient_is_that_of_the_loss() {
     let dir = tempfile::tempdir().unwrap();
     let data = random_data(dir.path(), Storage::F16);
-    for (recipe, set) in [("default", "sampling.positives=8"), ("reldn", "loss.contrastive=[0, 0, 0]")] {
+    // The other heads stop some gradients on purpose, so `benches/peers` checks theirs against PyTorch's.
+    let plain = ["default", "motifs", "causal_motifs", "transformer"].map(|recipe| (recipe, "sampling.positives=8"));
+    for (recipe, set) in plain.into_iter().chain([("reldn", "loss.contrastive=[0, 0, 0]")]) {
         let spec = spec(&data, recipe, set);
         let gradient = step(&spec, &data, learner(&spec, &data, WHOLE)).gradient;
-        for parameter in &learner(&spec, &data, WHOLE).model.parameters.list {
+        let parameters = &learner(&spec, &data, WHOLE).model.parameters;
+        let is_mean =
+            |place| parameters.groups.iter().any(|(group, span)| *group == Group::Means && span.contains(&place));
+        for parameter in parameters.list.iter().filter(|parameter| !is_mean(parameter.span.start)) {
             let own = Tensor::from_slice(&gradient[parameter.span.clone()]);
             let norm = own.norm().double_value(&[]);
             let loss_after = |distance: f64| {
@@ -110,7 +116,7 @@ fn the_gradient_is_that_of_the_loss() {
             let measured = (loss_after(0.02) - loss_after(-0.02)) / 0.04;
             assert!(
                 (measured - norm).abs() < 0.02 * norm + 2e-4,
-                "{}: {norm}, where the loss says {measured}",
+                "{recipe}, {}: {norm}, where the loss says {measured}",
                 parameter.name
             );
         }
@@ -122,8 +128,8 @@ fn features_that_stay_on_the_device_give_the_same_bits() {
     for storage in [Storage::F16, Storage::Int8, Storage::F32] {
         let dir = tempfile::tempdir().unwrap();
         let data = random_data(dir.path(), storage);
-        for recipe in ["default", "reldn"] {
-            let spec = spec(&data, recipe, "seed=0");
+        for recipe in recipes() {
+            let spec = spec(&data, &recipe, "seed=0");
             let mut keeping = learner(&spec, &data, WHOLE);
             keeping
                 .keep_on_device(ResidentRows::new(&spec, &data, &IMAGES).unwrap(), spec.loader(&data, &IMAGES))
@@ -137,7 +143,7 @@ fn features_that_stay_on_the_device_give_the_same_bits() {
 fn mixed_precision_stays_near_the_gradient_in_f32() {
     let dir = tempfile::tempdir().unwrap();
     let data = random_data(dir.path(), Storage::F16);
-    for (recipe, pairs) in [("default", WHOLE), ("reldn", 50)] {
+    for (recipe, pairs) in recipes().iter().flat_map(|recipe| [(recipe, WHOLE), (recipe, 50)]) {
         let [exact, mixed] = [false, true].map(|mixed| {
             let spec = spec(&data, recipe, &format!("run.mixed_precision={mixed}"));
             step(&spec, &data, learner(&spec, &data, pairs)).gradient

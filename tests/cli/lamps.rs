@@ -50,6 +50,13 @@ pub fn paint(sandbox: &Sandbox, count: usize) -> Vec<Value> {
     (0..count).map(scene).collect()
 }
 
+/// Gives a scene 500 objects, a fifth of them related.
+pub fn crowd(scene: &mut Value) {
+    let object = |i: u32| json!({"label": "lamp", "box": [i % 25 * 3, i / 25 * 2, i % 25 * 3 + 20, i / 25 * 2 + 20]});
+    scene["objects"] = (0..500).map(object).collect();
+    scene["relations"] = (0..100).map(|i| json!({"subject": i, "predicate": "above", "object": 499 - i})).collect();
+}
+
 /// Extracts `scenes`, whose photos are painted already, into `cache` with a tiny detector.
 pub fn extract(sandbox: &Sandbox, scenes: &[Value]) {
     sandbox.write("data/scenes.jsonl", lines(scenes));

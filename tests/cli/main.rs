@@ -16,6 +16,8 @@ mod failures;
 #[cfg(feature = "libtorch")]
 mod given_boxes;
 #[cfg(feature = "libtorch")]
+mod heads;
+#[cfg(feature = "libtorch")]
 mod import;
 #[cfg(feature = "libtorch")]
 mod interop;
@@ -45,6 +47,8 @@ mod stored;
 #[cfg(feature = "libtorch")]
 mod stream;
 mod support;
+#[cfg(feature = "libtorch")]
+mod sweep;
 #[cfg(feature = "libtorch")]
 mod tiny_detector;
 #[cfg(feature = "libtorch")]

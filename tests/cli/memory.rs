@@ -1,8 +1,8 @@
 //! The memory budget, on real refused allocations. The tests use a GPU where there is one.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::lamps::{self, cached, lines};
+use crate::lamps::{self, cached, crowd, lines};
 use crate::support::{Sandbox, assert_says};
 
 const MIB: u64 = 1 << 20;
@@ -13,13 +13,6 @@ fn peak(sandbox: &Sandbox, arguments: &str) -> u64 {
 
 fn least_mib(said: &str) -> u64 {
     said.split_once("the least that would do is --memory ").unwrap().1.split_once("MiB").unwrap().0.parse().unwrap()
-}
-
-/// Gives a scene 500 objects, a fifth of them related.
-fn crowd(scene: &mut Value) {
-    let object = |i: u32| json!({"label": "lamp", "box": [i % 25 * 3, i / 25 * 2, i % 25 * 3 + 20, i / 25 * 2 + 20]});
-    scene["objects"] = (0..500).map(object).collect();
-    scene["relations"] = (0..100).map(|i| json!({"subject": i, "predicate": "above", "object": 499 - i})).collect();
 }
 
 #[test]

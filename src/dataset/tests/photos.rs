@@ -103,3 +103,12 @@ fn a_plain_folder_is_a_dataset_without_labels() {
     assert_eq!(scenes, [(names[0], Some([3, 2])), (names[1], Some([3, 2]))]);
     assert_error(Folder::of(Format::Vrd).read_with(&options), &["--classes", "vrd dataset"]);
 }
+
+#[test]
+fn a_folder_that_is_reached_by_two_paths_holds_each_photo_once() {
+    let folder = unannotated(&["/data/upload/7/8c9d0e1f-d.jpg"]);
+    folder.write("photos/d.jpg", png([2, 1]));
+    let options = ReadOptions { images: vec![folder.path("photos/../photos")], ..ReadOptions::default() };
+    let found = folder.read_with(&options).unwrap().photos()[0].clone().unwrap();
+    assert_eq!(found.canonicalize().unwrap(), folder.path("photos/d.jpg").canonicalize().unwrap());
+}

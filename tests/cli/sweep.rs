@@ -1,0 +1,89 @@
+//! `relcache sweep`, and the tables of seeds that it shares with `compare` and `report`.
+
+use serde_json::{Value, json};
+
+use crate::lab::Running;
+use crate::lamps::cached;
+use crate::support::{Sandbox, assert_says};
+
+const SWEEP: &str = "sweep --cache cache --out out --epochs 2 --config frequency --config default --seeds 2";
+
+fn text(sandbox: &Sandbox, file: &str) -> String {
+    String::from_utf8(sandbox.read(file)).unwrap()
+}
+
+fn recalls(table: &Value) -> Value {
+    table["rows"].as_array().unwrap().iter().map(|row| json!([row["name"], row["seeds"], row["predcls"]])).collect()
+}
+
+#[test]
+fn a_row_is_the_mean_of_its_seeds_and_a_second_sweep_does_only_what_is_missing() {
+    let (sandbox, _) = cached(48);
+    let table = sandbox.json(SWEEP);
+    let row = &table["rows"][1];
+    assert_eq!(json!([row["name"], row["seeds"], table["winner"]]), json!(["default", 2, "default"]));
+    let [a, b] = [0, 1].map(|seed| {
+        let scored = sandbox.json(&format!("eval --run out/default,epochs=2/seed-{seed}"));
+        scored["predcls"]["R@50"].as_f64().unwrap()
+    });
+    let near = |key: &str, expected: f64| (row["predcls"]["R@50"][key].as_f64().unwrap() - expected).abs() < 1e-12;
+    assert!(near("mean", (a + b) / 2.0) && near("std", (a - b).abs() / 2f64.sqrt()), "{row}");
+    assert!(row["parameters"].as_u64() > Some(0) && row["peak_memory_bytes"].as_u64() > Some(0));
+    assert_eq!(recalls(&sandbox.json("compare out/frequency,epochs=2 out/default,epochs=2"))[1][2], row["predcls"]);
+    assert_says(&text(&sandbox, "out/results.md"), &["| name | seeds | predcls R@50 |", "| default | 2 |", "±"]);
+
+    assert_says(&sandbox.ok(SWEEP).stderr, &["4 runs, of which 0 to do"]);
+    assert_says(&sandbox.ok(&format!("{SWEEP} --seeds 3")).stderr, &["6 runs, of which 2 to do"]);
+    assert_eq!(sandbox.json(SWEEP), table);
+}
+
+#[test]
+fn parts_and_a_killed_sweep_end_with_the_table_of_an_unbroken_one() {
+    let (sandbox, _) = cached(48);
+    let whole = recalls(&sandbox.json(&format!("{SWEEP} --out whole --jobs 1")));
+    assert_eq!(sandbox.json(&format!("{SWEEP} --part 0/2"))["missing"], 2);
+    assert_eq!(recalls(&sandbox.json(&format!("{SWEEP} --part 1/2"))), whole);
+
+    let mut stopped = Running::new(sandbox.command(&format!("{SWEEP} --out stopped")));
+    stopped.wait_until(|| sandbox.path("stopped/default,epochs=2/seed-0/run.json").exists());
+    stopped.signal(libc::SIGINT);
+    assert_says(&stopped.finish().1, &["the same command goes on"]);
+    assert_eq!(recalls(&sandbox.json(&format!("{SWEEP} --out stopped"))), whole);
+}
+
+#[test]
+fn a_run_that_fails_is_reported_and_the_rest_go_on_within_the_budget() {
+    let (sandbox, _) = cached(24);
+    let sweep = "sweep --cache cache --out out --epochs 1 --config transformer --jobs 2 --memory 256MiB";
+    let ran = sandbox.run(&format!("{sweep} --set head.width=8,7,16 --json"));
+    assert_eq!(ran.status, Some(3));
+    assert_says(&ran.stderr, &["head.width=7", "failed", "a multiple of 4", "128 MiB"]);
+    let table: Value = serde_json::from_str(&ran.stdout).unwrap();
+    let names = Vec::from_iter(table["rows"].as_array().unwrap().iter().map(|row| &row["name"]));
+    assert_eq!(names, ["transformer head.width=8", "transformer head.width=16"]);
+    assert_eq!(table["failed"].as_array().unwrap().len(), 1);
+    sandbox.fails(&format!("{sweep} --set head.widht=8"), &["head.width"]);
+}
+
+#[test]
+fn another_programs_predictions_are_a_row_and_names_stay_text() {
+    let (sandbox, _) = cached(48);
+    sandbox.ok("train --cache cache --run prior --config frequency --epochs 1");
+    sandbox.ok("train --cache cache --run ours --epochs 8");
+    let name = "=a_b|c&<d>%";
+    sandbox.write(
+        &format!("{name}.jsonl"),
+        sandbox.ok("predict --run ours --cache cache --split test --task predcls").stdout,
+    );
+    let compare = format!("compare prior ours {name}.jsonl --task predcls");
+    let rows = sandbox.json(&format!("{compare} --table t.md --table t.csv --table t.tex"))["rows"].take();
+    assert_eq!(rows[2]["predcls"]["R@50"], rows[1]["predcls"]["R@50"]);
+    assert_eq!(rows[2]["differences"], rows[1]["differences"]);
+    assert_says(&sandbox.ok(&compare).stdout, &["better"]);
+    assert_says(&sandbox.ok(&format!("compare ours {name}.jsonl --task predcls")).stdout, &["within noise"]);
+    assert_says(&text(&sandbox, "t.md"), &[r"| =a\_b\|c\&\<d\>%", "↑"]);
+    assert_says(&text(&sandbox, "t.csv"), &["\n'=a_b|c&<d>%", "better"]);
+    assert_says(&text(&sandbox, "t.tex"), &[r"=a\_b\textbar{}c\&\textless{}d\textgreater{}\%", r"$\uparrow$"]);
+    sandbox.ok(&format!("report prior ours {name}.jsonl --task predcls"));
+    assert_says(&text(&sandbox, "report.html"), &["=a_b|c&amp;&lt;d&gt;%"]);
+}
