@@ -24,7 +24,7 @@ FOOTPRINT = 1536 * MIB
 DETECTORS = ("owlvit", "detr", "owlv2", "dinov2")
 # Each one's least speed, as a multiple of that of transformers.
 SPEEDS = {"owlvit": 2, "detr": 2, "dinov2": 1.15}
-RECIPES = ("default", "frequency", "reldn")
+RECIPES = ("default", "frequency", "reldn", "motifs", "motifs_tde", "transformer", "vctree", "penet", "react")
 Scene = dict[str, Any]
 # An epoch's whole loss, and its part on pairs alone, which the object classifier's would hide.
 Losses = tuple[float, float]

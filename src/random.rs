@@ -25,6 +25,11 @@ impl Random {
         (self.0.next_u32() >> 8) as f32 / (1 << 24) as f32
     }
 
+    /// Very nearly from the standard normal distribution.
+    pub fn normal(&mut self) -> f32 {
+        (0..12).map(|_| self.unit()).sum::<f32>() - 6.0
+    }
+
     pub fn shuffle<T>(&mut self, items: &mut [T]) {
         self.choose(items, items.len());
     }

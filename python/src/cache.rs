@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use pyo3::prelude::*;
 
@@ -11,7 +11,7 @@ use super::convert::refused;
 use super::dataset::{Annotations, annotations};
 use super::waiting::wait_for;
 use crate::batch::ClassNumbers;
-use crate::cache::{Example, Image, LabelledCache, open_data};
+use crate::cache::{Example, Image, LabelledCache, Signatures, open_data};
 use crate::error::{Result, bail};
 use crate::scene::{TRAIN, VAL};
 use crate::text::few;
@@ -28,6 +28,7 @@ pub(super) struct Cache {
     pub classes: ClassNumbers,
     /// The share of train that stands in for a val split.
     hold_out: f64,
+    held_out: OnceLock<Vec<bool>>,
     numbers: HashMap<String, usize>,
 }
 
@@ -45,9 +46,11 @@ impl Cache {
     /// A split's images, with or without features.
     pub fn split(&self, split: &str) -> Result<Vec<usize>> {
         let (labels, split) = (self.data.labels(), crate::dataset::split_name(split));
+        let hold_out = || labels.hold_out(&Signatures::of(&self.data), self.hold_out);
+        let divide = || labels.train_and_val(|image| self.hold_out > 0.0 && self.held_out.get_or_init(hold_out)[image]);
         let images = match split.as_str() {
-            TRAIN => labels.train_and_val(self.hold_out).0,
-            VAL => labels.train_and_val(self.hold_out).1,
+            TRAIN => divide().0,
+            VAL => divide().1,
             other => labels.images_of(other),
         };
         if images.is_empty() && split == VAL {
@@ -94,7 +97,7 @@ impl Cache {
         let numbers = data.labels().names().iter().cloned().zip(0..).collect();
         let mut classes = ClassNumbers::new(&data.labels().vocabulary().classes);
         map.iter().for_each(|map| classes.add_old_names(map));
-        Ok(Self { classes, data, hold_out, numbers })
+        Ok(Self { classes, data, hold_out, held_out: OnceLock::new(), numbers })
     }
 
     fn vocabulary(&self) -> (Vec<String>, Vec<String>) {

@@ -3,6 +3,7 @@
 //! A [`Batch`] is plain columns with offsets for each image, and its features are the bytes that the cache stores.
 //! Nothing here needs libtorch.
 
+mod augmentation;
 mod loader;
 mod matching;
 mod order;
@@ -13,6 +14,7 @@ pub(crate) mod tests;
 
 use std::ops::Range;
 
+pub(crate) use augmentation::{Augmentation, Augmenter, Facts};
 pub(crate) use loader::{Loader, Position, Share};
 pub(crate) use matching::{ClassNumbers, MATCH};
 pub(crate) use order::epoch_order;

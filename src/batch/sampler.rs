@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use super::matching::{MATCH, match_one_to_one};
 use super::sample::Pair;
-use super::{ClassNumbers, Graph, Sample, Set};
+use super::{Augmenter, ClassNumbers, Graph, Sample, Set};
 use crate::cache::{Example, Layout};
 use crate::random::Random;
 use crate::scene::{BBox, Scene};
@@ -75,6 +75,7 @@ pub(crate) struct Sampler {
     pub contrastive: bool,
     pub layout: Layout,
     pub classes: ClassNumbers,
+    pub augmenter: Augmenter,
 }
 
 /// An object while pairs are drawn, when both sets are numbered together: the annotated ones first.
@@ -97,9 +98,15 @@ pub(crate) fn counted_triplets(scene: &Scene) -> Vec<[u32; 3]> {
 
 impl Sampler {
     /// What an image teaches at `step`, which depends on nothing else but the seed.
-    pub fn at_step<'a>(&self, number: usize, example: Example<'a>, seed: u64, step: usize) -> Sample<'a> {
+    pub fn at_step<'a>(&self, number: usize, mut example: Example<'a>, seed: u64, step: usize) -> Sample<'a> {
         let random = Random::keyed(&example.scene.image, &[seed, step as u64]);
-        self.sample(number, example, random)
+        let mut coins = Random::keyed(&example.scene.image, &[seed, step as u64, 1]);
+        // The prior has counted the labels as they were given.
+        let triplets = counted_triplets(&example.scene);
+        self.augmenter.add_inverses(&mut example.scene, &mut coins);
+        let mut sample = Sample { triplets, ..self.sample(number, example, random) };
+        self.augmenter.mirror(&mut sample, &mut coins);
+        sample
     }
 
     /// Stored runs resume with these very draws, so their order never changes.
@@ -130,7 +137,7 @@ impl Sampler {
             nodes.push(Node { set: Set::Detected, bbox, stands_for });
         }
 
-        let (detections_matched, triplets) = (matches.iter().map(Option::is_some).collect(), counted_triplets(&scene));
+        let (detections_matched, triplets) = (matches.iter().map(Option::is_some).collect(), Vec::new());
         let mut sample =
             Sample { number, image, annotated, detected, detection_labels, detections_matched, triplets, key };
         for pair in if self.sampling.pairs { self.draw_pairs(&nodes, &scene, &mut random) } else { Vec::new() } {

@@ -123,6 +123,7 @@ fn sampler(sampling: Sampling, positives: usize, negatives: usize) -> Sampler {
         contrastive: false,
         layout: LAYOUT,
         classes: ClassNumbers::new(&classes()),
+        augmenter: Augmenter::default(),
     }
 }
 

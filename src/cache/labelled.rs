@@ -193,6 +193,11 @@ impl LabelledCache {
         self.other_labels.as_ref().unwrap_or(self.cache.labels())
     }
 
+    /// An image's own columns, which are not checked against their checksum.
+    pub(super) fn peek(&self, image: usize) -> Option<Image<'_>> {
+        self.places[image].map(|place| self.cache.peek(place))
+    }
+
     pub fn has_features(&self, image: usize) -> bool {
         self.places[image].is_some()
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::error::Result;
-use crate::scene::{BBox, Object, Relation, Scene, TRAIN, VAL, Vocabulary, is_held_out};
+use crate::scene::{BBox, Object, Relation, Scene, TRAIN, VAL, Vocabulary};
 use crate::store::{Column, TensorFile, TensorWriter};
 
 #[derive(Serialize, Deserialize)]
@@ -15,6 +15,9 @@ struct About {
     vocabulary: Vocabulary,
     splits: Vec<String>,
     images: Vec<String>,
+    /// By image, or empty where no image has a group.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    groups: Vec<String>,
 }
 
 /// What a split held, to tell later whether and how it has changed.
@@ -66,7 +69,9 @@ impl Labels {
         file.add("object_labels", &labels, &[labels.len()]);
         file.add("relation_offsets", &relation_offsets, &[scenes.len() + 1]);
         file.add("relations", &relations, &[relations.len(), 3]);
+        let has_groups = scenes.iter().any(|scene| !scene.group.is_empty());
         file.finish(&About {
+            groups: scenes.iter().filter(|_| has_groups).map(|scene| scene.group.clone()).collect(),
             vocabulary: vocabulary.clone(),
             splits: split_names.into_iter().cloned().collect(),
             images: scenes.iter().map(|scene| scene.image.clone()).collect(),
@@ -125,6 +130,11 @@ impl Labels {
         &self.about.splits[self.splits[image] as usize]
     }
 
+    /// Empty for none.
+    pub fn group(&self, image: usize) -> &str {
+        self.about.groups.get(image).map_or("", String::as_str)
+    }
+
     /// The images of a split, in the dataset's order.
     pub fn images_of(&self, split: &str) -> Vec<usize> {
         (0..self.len()).filter(|&image| self.split(image) == split).collect()
@@ -135,12 +145,10 @@ impl Labels {
         (0..self.len()).map(|image| self.scene(image)).collect()
     }
 
-    /// The images to train on and to validate on. Without a val split, that is a stable `share` of train.
-    pub fn train_and_val(&self, share: f64) -> (Vec<usize>, Vec<usize>) {
+    /// The images to train on and to validate on. Without a val split, the second are the held-out ones of train.
+    pub fn train_and_val(&self, is_held_out: impl Fn(usize) -> bool) -> (Vec<usize>, Vec<usize>) {
         match (self.images_of(TRAIN), self.images_of(VAL)) {
-            (train, val) if val.is_empty() => {
-                train.iter().partition(|&&image| !is_held_out(&self.about.images[image], share))
-            }
+            (train, val) if val.is_empty() => train.iter().partition(|&&image| !is_held_out(image)),
             both => both,
         }
     }
@@ -160,6 +168,7 @@ impl Labels {
         Scene {
             image: self.about.images[image].clone(),
             split: self.split(image).to_owned(),
+            group: self.group(image).to_owned(),
             size: Some(self.sizes[image].map(|side| side as u32)).filter(|size| size[0] > 0),
             objects: objects.map(|(&bbox, &label)| Object { label: label as u32, bbox, score: None }).collect(),
             relations: relations

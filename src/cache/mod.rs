@@ -4,8 +4,10 @@ mod class_layer;
 mod committed;
 mod compact;
 mod coverage;
+mod duplicates;
 mod features;
 mod header;
+mod hold_out;
 mod labelled;
 mod labels;
 mod matrix;
@@ -23,6 +25,7 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use class_layer::{ClassLayer, ClassLayerKind, Matrix};
 pub(crate) use compact::compact;
+pub(crate) use duplicates::Signatures;
 pub(crate) use features::{Boxes, Detection, IMPORTED, ImageFeatures, Layout, Origin};
 pub(crate) use header::{ColumnType, Header};
 pub(crate) use labelled::{Example, LabelledCache, content_key};

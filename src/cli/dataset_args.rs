@@ -3,7 +3,9 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use crate::dataset::{Format, ReadOptions, read_map};
+use regex::Regex;
+
+use crate::dataset::{Format, GroupBy, ReadOptions, read_map};
 use crate::error::{Result, bail};
 use crate::scene::{BoxFormat, BoxFrame, BoxUnits, Exif};
 
@@ -34,6 +36,12 @@ pub(super) struct DatasetArgs {
     /// A TOML file that renames, merges or drops classes and predicates
     #[arg(long, value_name = "FILE")]
     map: Option<PathBuf>,
+    /// What gives an image its group, which no held-out split divides: `folder`, or a key such as `video_id` [default: the key `group`]
+    #[arg(long, value_name = "KEY")]
+    group_by: Option<String>,
+    /// A regular expression whose capture in an image's name is its group, such as '^(.*)_\d+\.jpg'
+    #[arg(long, value_name = "REGEX", conflicts_with = "group_by")]
+    group_pattern: Option<Regex>,
     /// Keep only the N most frequent classes
     #[arg(long, value_name = "N")]
     top_classes: Option<NonZeroUsize>,
@@ -54,6 +62,8 @@ impl DatasetArgs {
             ("--box-frame", self.box_frame.is_some()),
             ("--classes", !self.classes.is_empty()),
             ("--map", self.map.is_some()),
+            ("--group-by", self.group_by.is_some()),
+            ("--group-pattern", self.group_pattern.is_some()),
             ("--top-classes", self.top_classes.is_some()),
             ("--top-predicates", self.top_predicates.is_some()),
         ];
@@ -64,7 +74,10 @@ impl DatasetArgs {
     }
 
     pub fn options(&self) -> Result<ReadOptions> {
+        let named =
+            |key: &String| if key.eq_ignore_ascii_case("folder") { GroupBy::Folder } else { GroupBy::Key(key.clone()) };
         Ok(ReadOptions {
+            group_by: self.group_by.as_ref().map(named).or(self.group_pattern.clone().map(GroupBy::Pattern)),
             format: self.format,
             images: self.images.clone(),
             exif: self.exif,

@@ -78,7 +78,7 @@ impl Args {
         figures::print(&run.evaluate(&options, terminal)?, false)?;
 
         step(format!("report {} --out {}", run_dir.display(), page.display()));
-        report::write(&[run_dir], &options, &[], &page, terminal)?;
+        report::write(&[run_dir], &options, &[], 0, &page, terminal)?;
         draw(&run, &data, &pictures, compute, terminal)?;
         output::line(format!("\npictures: {}\nreport:   {}", pictures.display(), page.display()))?;
         Ok(ExitCode::SUCCESS)

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use super::output;
 use crate::error::Result;
-use crate::metrics::{Protocol, Rules, Summary};
+use crate::metrics::{Protocol, Rules, Summary, Tally};
 use crate::scene::TEST;
 use crate::text::{count, grouped, percent, printable};
 
@@ -49,6 +49,7 @@ pub(super) fn print(summaries: &[Summary], per_predicate: bool) -> Result<()> {
     for summary in summaries {
         print_headline(summary, summary.about.conditions() != first.about.conditions())?;
     }
+    print_causes(summaries)?;
     print_thresholds(summaries)?;
     if per_predicate {
         summaries.iter().try_for_each(print_predicates)?;
@@ -111,6 +112,19 @@ fn print_headline(summary: &Summary, with_conditions: bool) -> Result<()> {
         line += &format!(", {}", about.conditions());
     }
     output::line(printable(&line))
+}
+
+fn print_causes(summaries: &[Summary]) -> Result<()> {
+    let row = |summary: &Summary| {
+        let shares = summary.about.breakdown.as_ref()?.all.shares();
+        Some([task_name(summary)].into_iter().chain(shares.map(percent)).collect())
+    };
+    let rows = Vec::from_iter(summaries.iter().filter_map(row));
+    if rows.is_empty() {
+        return Ok(());
+    }
+    output::line("")?;
+    output::table(&[&["true triplets"][..], &Tally::COUNTS].concat(), 1, rows)
 }
 
 fn print_thresholds(summaries: &[Summary]) -> Result<()> {

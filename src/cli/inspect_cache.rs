@@ -3,17 +3,21 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::json;
 
 use super::output;
-use crate::cache::{Cache, ColumnType, Origin, REBUILD, Skipped, SplitDigest};
+use crate::cache::{Cache, ColumnType, LabelledCache, Origin, REBUILD, Signatures, Skipped, SplitDigest};
 use crate::error::{Error, ErrorKind, Result};
 use crate::progress::Progress;
 use crate::scene::Exif;
 use crate::text::{bytes, count, few, grouped, printable};
 
 const SKIPS_SHOWN: usize = 5;
+
+/// Looking for near-duplicates reads every image, so a larger cache has that done only by `--verify`.
+const MOST_COMPARED: usize = 20_000;
 
 #[derive(Serialize)]
 struct Findings<'a> {
@@ -40,13 +44,19 @@ struct Findings<'a> {
     pending_images: usize,
     skipped: Vec<&'a Skipped>,
     damage: Vec<String>,
+    /// For each split but train, its images that have one in train. `None` where they were not looked for.
+    near_duplicates: Option<IndexMap<String, usize>>,
 }
 
 /// Fails, after printing what it found, if any file is damaged. An unfinished cache is not.
 pub(super) fn run(path: &Path, verify: bool, json: bool, progress: &dyn Progress) -> Result<()> {
     let cache = Cache::scan(path)?;
     let damage = if verify { cache.verify(progress)? } else { cache.visible_damage() };
-    let findings = Findings::of(&cache, &damage);
+    let mut findings = Findings::of(&cache, &damage);
+    if findings.finished && damage.is_empty() && (verify || findings.images <= MOST_COMPARED) {
+        let data = LabelledCache::new(Cache::open(path)?)?;
+        findings.near_duplicates = Some(Signatures::of(&data).across_splits(&data));
+    }
     let printed = if json { output::json(&findings) } else { print(&findings, &cache, verify) };
     if damage.is_empty() {
         return printed;
@@ -80,6 +90,7 @@ impl<'a> Findings<'a> {
             missing_parts: cache.missing_parts().iter().map(ToString::to_string).collect(),
             pending_images: cache.pending_images(),
             skipped: cache.skipped(),
+            near_duplicates: None,
             damage: damage.iter().map(ToString::to_string).collect(),
         }
     }
@@ -138,6 +149,16 @@ fn print(findings: &Findings, cache: &Cache, verified: bool) -> Result<()> {
         let all = row("all", [findings.images, findings.objects, findings.relations]);
         output::line("")?;
         output::table(&["split", "images", "objects", "relations"], 1, splits.chain([all]))?;
+    }
+    match &findings.near_duplicates {
+        Some(splits) if !splits.is_empty() => {
+            let counts = Vec::from_iter(splits.iter().map(|(split, near)| format!("{} in {split}", grouped(near))));
+            output::line(printable(&format!("\nnear-duplicates of images in train: {}", counts.join(", "))))?;
+        }
+        None if findings.images > MOST_COMPARED && !verified => {
+            output::line("\n--verify also looks for near-duplicates")?
+        }
+        _ => {}
     }
     if !findings.skipped.is_empty() {
         output::line(format!("\n{} skipped; --json lists all", count(findings.skipped.len(), "image")))?;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use image::RgbImage;
+use serde_json::{Value, json};
 
 use super::output;
 use super::runs::{self, Opened, RunsArgs, Scored, TableArgs};
@@ -14,22 +15,23 @@ use super::terminal::Terminal;
 use crate::cache::LabelledCache;
 use crate::dataset::{self, ReadOptions};
 use crate::device::Device;
-use crate::error::{Context, Result, bail};
-use crate::metrics::{Confusion, Confusions, Diagnosis, Rules, match_images};
+use crate::error::{Context, ErrorKind, Result, bail};
+use crate::metrics::{Confusion, Confusions, Diagnosis, MixUp, Rules, least_likely, match_images, mix_ups};
 use crate::photo;
 use crate::progress::Progress;
-use crate::report::page::{self, Card, Gallery, RunReport};
+use crate::report::page::{self, Card, Gallery, RunReport, Suspects};
 use crate::report::results::Results;
 use crate::run::{Epoch, EvalOptions, Run, Selection};
 use crate::scene::{Scene, Task};
 use crate::store;
 use crate::text::printable;
+use crate::train::judge_labels;
 
 const FILE_NAME: &str = "report.html";
 const CONFUSIONS: usize = 10;
 const CHARTED: [&str; 2] = ["R@50", "mR@50"];
 
-/// Write one HTML page of figures, curves, confusions, and hits and misses on photos
+/// Write one HTML page of figures, curves, misses by cause, photos, and training labels that look wrong
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:
@@ -47,6 +49,12 @@ pub(super) struct Args {
     /// A folder that holds the photos, if they are not where they were extracted from. May be repeated
     #[arg(long, value_name = "DIR")]
     images: Vec<PathBuf>,
+    /// List so many of the first run's least likely training labels. Finding them trains four small models; 0 does not
+    #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u16).range(..=1000))]
+    suspects: u16,
+    /// Print one JSON object: the page's path, the suspect labels, and the groups whose labels look mixed up
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     tables: TableArgs,
     #[command(flatten)]
@@ -60,11 +68,23 @@ impl Args {
             (None, [run]) if !run.is_file() => run.join(FILE_NAME),
             (None, _) => FILE_NAME.into(),
         };
-        let results = write(&self.runs, &self.scoring.options()?, &self.images, &out, terminal)?;
+        let Written { results, suspects, groups } =
+            write(&self.runs, &self.scoring.options()?, &self.images, self.suspects.into(), &out, terminal)?;
         self.tables.table.iter().try_for_each(|table| table.write(&results))?;
-        output::line(printable(&out.display().to_string()))?;
+        groups.iter().for_each(|mix_up| terminal.warn(&mix_up.to_string()));
+        let page = out.display().to_string();
+        match self.json {
+            true => output::json(&json!({"page": page, "suspects": suspects, "groups": groups}))?,
+            false => output::line(printable(&page))?,
+        }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+pub(super) struct Written {
+    results: Results,
+    suspects: Vec<Value>,
+    groups: Vec<MixUp>,
 }
 
 /// Scores the runs and writes their page. `images` may be empty.
@@ -72,14 +92,25 @@ pub(super) fn write(
     dirs: &[PathBuf],
     options: &EvalOptions,
     images: &[PathBuf],
+    most_suspects: usize,
     out: &Path,
     progress: &dyn Progress,
-) -> Result<Results> {
+) -> Result<Written> {
     if let Some(folder) = images.iter().find(|folder| !folder.is_dir()) {
         bail!("--images {}: there is no such folder", folder.display());
     }
     let opened = runs::open(dirs, options, progress)?;
     let device = Device::open(options.compute, progress)?;
+    let first = opened.iter().find_map(|one| if let Opened::Run(run) = one { Some(&run.1.data) } else { None });
+    let checked =
+        first.filter(|_| most_suspects > 0).map(|data| check_labels(data, most_suspects, images, &device, progress));
+    let (shown, suspects) = match checked {
+        Some(Err(error)) if error.kind() == ErrorKind::OutOfMemory => {
+            progress.warn("no label is checked: that takes more --memory than scoring does");
+            Default::default()
+        }
+        checked => checked.transpose()?.unwrap_or_default(),
+    };
     let study = |opened| match opened {
         Opened::Run(run) => Study::new(&run.0, &run.1, options, images, &device, progress),
         Opened::Predictions(scored) => Ok(Study { scored: *scored, ..Study::default() }),
@@ -91,10 +122,39 @@ pub(super) fn write(
     let caveats = Vec::from_iter(groups.iter().map(|group| scored[group[0]].caveats(scored[0])));
     let reports = (groups.iter().zip(&results.rows).zip(caveats))
         .map(|((group, row), caveats)| std::mem::take(&mut studies[group[0]]).into_report(row.name.clone(), caveats));
-    let page = page::render(&Vec::from_iter(reports), &results)?;
+    let page = page::render(&Vec::from_iter(reports), &results, &shown)?;
     store::export(out, |mut file| file.write_all(page.as_bytes()))
         .map_err(|error| error.with_help("name another file with --out"))?;
-    Ok(results)
+    Ok(Written { results, suspects, groups: shown.mix_ups })
+}
+
+/// For the page, and as JSON.
+fn check_labels(
+    data: &LabelledCache,
+    most: usize,
+    images: &[PathBuf],
+    device: &Device,
+    progress: &dyn Progress,
+) -> Result<(Suspects, Vec<Value>)> {
+    let (judged, names) = (judge_labels(data, device, progress)?, data.labels().vocabulary());
+    let (photos, mut shown, mut listed) = (find_photos(data, images, &())?, Suspects::default(), Vec::new());
+    shown.mix_ups = mix_ups(&judged, names);
+    for label in least_likely(&judged, most) {
+        let (scene, relation) = (data.labels().scene(label.image), label.relation);
+        let photo = photos.get(&scene.image).map(|path| open_photo(path, scene.size, data)).transpose();
+        let photo = photo.inspect_err(|error| progress.warn(&format!("shown without its photo: {error}")));
+        shown.add(label, &scene, names, photo.ok().flatten())?;
+        let [subject, object] = [relation.subject, relation.object].map(|index| {
+            let object = scene.objects[index as usize];
+            json!({"index": index, "label": names.classes[object.label as usize], "box": object.bbox})
+        });
+        listed.push(json!({
+            "image": scene.image, "group": Some(&scene.group).filter(|group| !group.is_empty()),
+            "subject": subject, "predicate": names.predicates[relation.predicate as usize], "object": object,
+            "probability": label.chance(), "likeliest": names.predicates[label.likeliest()],
+        }));
+    }
+    Ok((shown, listed))
 }
 
 /// A run's figures, and a closer look at its first task.

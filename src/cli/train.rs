@@ -37,7 +37,7 @@ pub(super) struct Args {
     /// Go on from the run's checkpoint, or start it if there is none
     #[arg(long)]
     resume: bool,
-    /// Start from another run's weights, matching classes and predicates by name
+    /// Start from another run's weights, matching classes and predicates by name. The default head can cross detectors
     #[arg(long, value_name = "RUN")]
     init: Option<PathBuf>,
     /// Train on this dataset's labels in place of the cache's

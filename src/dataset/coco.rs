@@ -13,7 +13,7 @@ use super::json::{self, Id, Number, Whole};
 use super::layout::Layout;
 use super::names::{self, Names, Table};
 use super::splits::Named;
-use super::{ProblemKind, source};
+use super::{ProblemKind, groups, source};
 use crate::error::{Error, Result, bail};
 use crate::scene::{Cause, Object, Relation, Scene, TEST, TRAIN, VAL};
 
@@ -32,6 +32,8 @@ struct Image {
     file_name: String,
     width: Option<Whole>,
     height: Option<Whole>,
+    #[serde(flatten)]
+    other: HashMap<String, serde_json::Value>,
 }
 
 #[derive(Deserialize)]
@@ -89,7 +91,9 @@ impl Boxes {
         let mut boxes = Self { scenes: IndexMap::new(), objects: HashMap::new() };
         for image in file.images {
             let size = json::size(image.width, image.height).map_err(in_image(&image.file_name))?;
-            let scene = Scene { image: image.file_name, size, ..Scene::default() };
+            let group = image.other.get(&draft.group_key).and_then(groups::named_by).unwrap_or_default();
+            image.other.keys().filter(|&key| *key != draft.group_key).for_each(|key| draft.unused.add(key));
+            let scene = Scene { image: image.file_name, group, size, ..Scene::default() };
             if let Some(other) = boxes.scenes.insert(image.id.clone(), scene) {
                 bail!("image {}: another image has its id, {}", other.image, image.id);
             }

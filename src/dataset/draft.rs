@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::dangling::Numbering;
+use super::groups::GROUP;
 use super::json::{Number, Unused};
 use super::layout::Layout;
 use super::names::{Names, likeness, panoptic_prompt};
@@ -50,6 +51,8 @@ pub(super) struct Draft<'a> {
     pub progress: &'a dyn Progress,
     /// Whether a file may have boxes and no relations at all.
     pub boxes_suffice: bool,
+    /// The key of an image that gives its group.
+    pub group_key: String,
     pub problems: Vec<Problem>,
     pub dropped: Dropped,
     pub unused: Unused,
@@ -60,7 +63,20 @@ pub(super) struct Draft<'a> {
 impl<'a> Draft<'a> {
     pub fn new(exif: Exif, progress: &'a dyn Progress) -> Self {
         let (vocabulary, scenes, boxes_suffice, problems, dropped, unused, numbering, origins) = Default::default();
-        Self { vocabulary, scenes, exif, progress, boxes_suffice, problems, dropped, unused, numbering, origins }
+        let group_key = GROUP.into();
+        Self {
+            vocabulary,
+            scenes,
+            exif,
+            progress,
+            boxes_suffice,
+            group_key,
+            problems,
+            dropped,
+            unused,
+            numbering,
+            origins,
+        }
     }
 
     /// The scenes added from now on come from this file, and are in its split unless they name their own.
@@ -130,10 +146,14 @@ impl<'a> Draft<'a> {
     fn fill_splits(&mut self, format: Format) {
         let has_splits = self.scenes.iter().any(|scene| !scene.split.is_empty());
         if !has_splits && format != Format::Photos && !self.boxes_suffice {
-            self.progress.note("the dataset has no splits: a hash of each image's name puts 80% in train, 20% in test");
+            let named = if self.scenes.iter().all(|scene| scene.group.is_empty()) { "image" } else { "group" };
+            let how = format!("a hash of each {named}'s name puts 80% in train, 20% in test");
+            self.progress.note(&format!("the dataset has no splits: {how}"));
         }
-        for (index, scene) in self.scenes.iter_mut().enumerate().filter(|(_, scene)| scene.split.is_empty()) {
-            splits::by_hash(&scene.image).clone_into(&mut scene.split);
+        let hashed = splits::by_hash(&Vec::from_iter(self.scenes.iter().filter(|scene| scene.split.is_empty())));
+        let without = self.scenes.iter_mut().enumerate().filter(|(_, scene)| scene.split.is_empty());
+        for ((index, scene), split) in without.zip(hashed) {
+            split.clone_into(&mut scene.split);
             if has_splits {
                 let (place, detail) = (self.origins.place(index, scene), format!("it is in {}", scene.split));
                 self.problems.push(Problem { kind: ProblemKind::NoSplit, count: 1, place, detail });
@@ -176,6 +196,7 @@ impl<'a> Draft<'a> {
     pub fn finish(mut self, layout: Layout, options: &ReadOptions) -> Result<Dataset> {
         self.check_numbering()?;
         self.make_names_unique()?;
+        options.group_by.iter().try_for_each(|by| by.apply(&mut self.scenes, self.progress))?;
         self.fill_splits(layout.format);
         if let Some(map) = &options.map {
             // A map that is written for a dataset serves its detections too, which have only some of its names.

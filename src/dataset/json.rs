@@ -30,6 +30,10 @@ impl Unused {
         }
     }
 
+    pub fn remove(&mut self, name: &str) {
+        self.0.remove(name);
+    }
+
     pub fn add_all(&mut self, other: &Self) {
         other.0.iter().for_each(|name| self.add(name));
     }

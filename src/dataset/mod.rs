@@ -10,6 +10,7 @@ mod export;
 mod format;
 mod frame;
 mod gqa;
+mod groups;
 mod json;
 pub(crate) mod jsonl;
 pub(crate) mod label_studio;
@@ -38,6 +39,7 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use draft::MAX_OBJECTS;
 pub(crate) use format::Format;
+pub(crate) use groups::GroupBy;
 pub(crate) use json::Unused;
 pub(crate) use map_file::{read as read_map, warn_of_strangers};
 pub(crate) use problems::{Problem, ProblemKind};
@@ -67,6 +69,7 @@ pub(crate) struct ReadOptions {
     /// Whether it is read for its boxes. A file then needs no relations, and JSON Lines keep their scores and other keys.
     pub boxes_suffice: bool,
     pub map: Option<NameMap>,
+    pub group_by: Option<GroupBy>,
     /// The vocabulary of a plain folder of photos.
     pub classes: Vec<String>,
     /// Keeps only so many classes, the most frequent.
@@ -180,6 +183,7 @@ fn read_annotations(path: &Path, options: &ReadOptions, progress: &dyn Progress)
     let layout = Layout::find(path, options, progress)?;
     let mut draft = Draft::new(layout.format.exif(), progress);
     draft.boxes_suffice = options.boxes_suffice;
+    GroupBy::key(options.group_by.as_ref()).clone_into(&mut draft.group_key);
     match layout.format {
         Format::Jsonl => jsonl::read(&layout, &mut draft),
         Format::Vrd => vrd::read(&layout, &mut draft),

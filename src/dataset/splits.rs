@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
+use indexmap::IndexMap;
+
 use super::source;
-use crate::scene::{TEST, TRAIN, VAL, name_share};
+use crate::scene::{Scene, TEST, TRAIN, VAL, held_out_sets};
 
 const TEST_SHARE: f64 = 0.2;
 
@@ -21,9 +23,17 @@ pub(crate) fn normalised(split: &str) -> String {
     standard(split.trim()).unwrap_or(split.trim()).to_owned()
 }
 
-/// The split of an image that has none.
-pub(super) fn by_hash(image: &str) -> &'static str {
-    if name_share("test", image) < TEST_SHARE { TEST } else { TRAIN }
+/// A split for each of these scenes, which have none. A group stays whole.
+pub(super) fn by_hash(scenes: &[&Scene]) -> Vec<&'static str> {
+    fn set(scene: &Scene) -> &str {
+        if scene.group.is_empty() { &scene.image } else { &scene.group }
+    }
+    let mut sizes = IndexMap::<&str, usize>::new();
+    scenes.iter().for_each(|scene| *sizes.entry(set(scene)).or_default() += 1);
+    let is_test = held_out_sets(TEST, &Vec::from_iter(sizes.clone()), TEST_SHARE);
+    let split =
+        |scene: &&Scene| if sizes.get_index_of(set(scene)).is_some_and(|set| is_test[set]) { TEST } else { TRAIN };
+    scenes.iter().map(split).collect()
 }
 
 /// A split that a file's name gives.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::matching::{MIN_IOU, MISSED, Ranking, Triplet};
 use super::recall::HEADLINE_CUTOFF;
 use super::rules::Rules;
-use crate::scene::{Relation, Scene, Vocabulary};
+use crate::scene::{Object, Relation, Scene, Vocabulary};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Outcome {
@@ -16,7 +16,13 @@ pub(crate) enum Outcome {
     Late(usize),
     /// The two objects were found, but under this predicate, which is not true of them.
     Mistaken(u32),
-    Missed,
+    /// The same, under one that is true of them too.
+    Displaced(u32),
+    /// The two objects were found, but their pair is not among those ranked.
+    Unranked,
+    /// Both boxes were found, but not both with the true class.
+    WrongClass,
+    BoxNotFound,
 }
 
 /// One image's predictions, set against its truth.
@@ -33,22 +39,42 @@ impl Diagnosis {
         let ranked: Vec<Triplet> = relations.iter().map(|relation| Triplet::new(predicted, relation)).collect();
         let truths = Triplet::all(truth);
         let hits = |guess: &Triplet| guess.rank_among(&truths, Triplet::relationship_overlap) != MISSED;
-        let outcome = |triplet: &Triplet| match triplet.rank_among(&ranked, Triplet::relationship_overlap) {
+        let outcome = |(triplet, relation): (&Triplet, &Relation)| match triplet
+            .rank_among(&ranked, Triplet::relationship_overlap)
+        {
             MISSED => {
                 let same_objects = |guess: &&Triplet| {
                     let ([subject, _, object], [true_subject, _, true_object]) = (guess.names, triplet.names);
                     (subject, object) == (true_subject, true_object) && guess.relationship_overlap(triplet) >= MIN_IOU
                 };
-                let wrong = ranked.iter().find(same_objects).filter(|guess| !hits(guess));
-                wrong.map_or(Outcome::Missed, |guess| Outcome::Mistaken(guess.names[1]))
+                match ranked.iter().find(same_objects) {
+                    Some(guess) if hits(guess) => Outcome::Displaced(guess.names[1]),
+                    Some(guess) => Outcome::Mistaken(guess.names[1]),
+                    None => {
+                        unranked([relation.subject, relation.object].map(|end| &truth.objects[end as usize]), predicted)
+                    }
+                }
             }
             rank if rank < HEADLINE_CUTOFF => Outcome::Found(rank + 1),
             rank => Outcome::Late(rank + 1),
         };
         Self {
-            outcomes: truths.iter().map(outcome).collect(),
+            outcomes: truths.iter().zip(&truth.relations).map(outcome).collect(),
             guesses: relations.into_iter().zip(ranked.iter().map(hits)).collect(),
         }
+    }
+}
+
+fn unranked(ends: [&Object; 2], predicted: &Scene) -> Outcome {
+    // For each end: whether any box on it has its class, if there is one.
+    let found = ends.map(|end| {
+        let on_it = predicted.objects.iter().filter(|object| object.bbox.iou(&end.bbox) >= MIN_IOU);
+        on_it.map(|object| object.label == end.label).max()
+    });
+    match found[0].min(found[1]) {
+        None => Outcome::BoxNotFound,
+        Some(false) => Outcome::WrongClass,
+        Some(true) => Outcome::Unranked,
     }
 }
 

@@ -194,6 +194,7 @@ impl<'a> Evaluator<'a> {
             object_labels: None,
             threshold: None,
             baseline: None,
+            breakdown: None,
             predicates,
         };
         Summary { figures, about, by_image: self.by_image }

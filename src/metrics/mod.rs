@@ -1,6 +1,7 @@
 //! Ranked triplets in, figures out, an image at a time.
 
 mod bootstrap;
+mod breakdown;
 mod decisions;
 mod detections;
 mod diagnosis;
@@ -13,9 +14,11 @@ mod recall;
 mod rules;
 mod scores;
 mod summary;
+mod suspects;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use breakdown::{Breakdown, Tallies, Tally};
 pub(crate) use decisions::{Decisions, LEAST_JUDGED, mark_relations};
 pub(crate) use diagnosis::{Confusion, Confusions, Diagnosis, Outcome};
 #[cfg(all(feature = "python", not(feature = "libtorch")))]
@@ -27,3 +30,4 @@ pub use rules::Protocol;
 pub(crate) use rules::Rules;
 pub(crate) use scores::{Difference, Scores};
 pub use summary::Summary;
+pub(crate) use suspects::{Judged, MixUp, least_likely, mix_ups};

@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use super::Breakdown;
 use super::decisions::AtThreshold;
 use super::recall::Share;
 use super::rules::Protocol;
@@ -57,6 +58,9 @@ pub(crate) struct About {
     pub baseline: Option<Figures>,
     /// In the vocabulary's order.
     pub predicates: Vec<PredicateFigures>,
+    /// For a run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub breakdown: Option<Breakdown>,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -200,7 +200,7 @@ fn a_confusion_is_a_found_pair_under_a_predicate_that_is_not_true_of_it() {
     let truth = pair("a", &[(ON, 1.0), (NEAR, 1.0)]);
     let diagnose = |guess: &Scene| Diagnosis::new(&truth, guess, Rules::default());
     let (half_right, wrong) = (diagnose(&pair("a", &[(ON, 0.9)])), diagnose(&pair("a", &[(UNDER, 0.9), (ON, 0.1)])));
-    assert_eq!(half_right.outcomes, [Outcome::Found(1), Outcome::Missed]);
+    assert_eq!(half_right.outcomes, [Outcome::Found(1), Outcome::Displaced(ON)]);
     assert_eq!(wrong.outcomes, [Outcome::Mistaken(UNDER); 2]);
     assert_eq!((half_right.guesses[0].1, wrong.guesses[0].1), (true, false));
 

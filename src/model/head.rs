@@ -32,6 +32,17 @@ pub(crate) trait HeadSpec: Send + Sync {
         key != "dropout"
     }
 
+    /// The layers whose weights mean the same whatever the detector, so that a run on another cache can start from them.
+    fn portable_layers(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// Whether `auto` in `[augmentation]` may turn anything on, and whether it heeds [`ModelSpec::noise`]. The field's
+    /// heads are trained as their papers train them.
+    fn is_augmented(&self) -> bool {
+        false
+    }
+
     /// The names of what [`Head::losses`] gives. One of the usual names replaces the usual losses on pairs.
     fn loss_names(&self) -> &'static [&'static str] {
         &[]

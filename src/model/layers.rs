@@ -131,6 +131,34 @@ impl Dropout {
     }
 }
 
+/// Gaussian noise, which each row takes from a fixed strip by the number of its dropout mask.
+pub(super) struct Noise {
+    /// `[DROPOUT_MASKS, width]`, overlapping, and `[width]` standard deviations.
+    windows: Option<(Tensor, Tensor)>,
+}
+
+impl Noise {
+    pub fn new(builder: &Builder, name: &str, deviations: &[f32]) -> Self {
+        let windows = deviations.iter().any(|&deviation| deviation > 0.0).then(|| {
+            let (mut random, width) = (Random::keyed(name, &[]), deviations.len());
+            let strip = Vec::from_iter((1..DROPOUT_MASKS + width).map(|_| random.normal()));
+            (
+                upload(&strip, &[-1], builder.device).unfold(0, width as i64, 1),
+                upload(deviations, &[-1], builder.device),
+            )
+        });
+        Self { windows }
+    }
+
+    /// `numbers` is each row's mask, and `None` outside training.
+    pub fn forward(&self, x: &Tensor, numbers: Option<&Tensor>) -> Tensor {
+        match self.windows.as_ref().zip(numbers) {
+            Some(((windows, deviations), numbers)) => x.addcmul(&windows.index_select(0, numbers), deviations),
+            None => x.shallow_clone(),
+        }
+    }
+}
+
 /// Two layers with a ReLU between them.
 pub(super) struct Mlp([Linear; 2]);
 

@@ -2,7 +2,7 @@
 
 use super::head::HeadSpec;
 use super::{Prior, Scaling, heads};
-use crate::batch::{ClassNumbers, Copied, Loader, Sampler};
+use crate::batch::{Augmentation, Augmenter, ClassNumbers, Copied, Loader, Sampler};
 use crate::cache::{Boxes, ClassLayer, LabelledCache, Layout};
 use crate::error::{Result, bail};
 use crate::scene::{Effect, NameMap, ObjectLabels, Task, Vocabulary};
@@ -17,6 +17,8 @@ pub(crate) struct ModelSpec {
     pub scaling: Scaling,
     pub head: Box<dyn HeadSpec>,
     pub sampler: Sampler,
+    /// That of the run's [`Augmentation`].
+    pub noise: f64,
 }
 
 fn check_effect(head: &dyn HeadSpec, settings: &Settings, effect: Effect) -> Result<()> {
@@ -44,8 +46,9 @@ impl ModelSpec {
             contrastive: settings.loss.contrastive != [0.0; 3],
             layout,
             classes: ClassNumbers::new(&vocabulary.classes),
+            augmenter: Augmenter::default(),
         };
-        Ok(Self { settings, vocabulary, layout, class_layer, prior, scaling, head, sampler })
+        Ok(Self { settings, vocabulary, layout, class_layer, prior, scaling, head, sampler, noise: 0.0 })
     }
 
     /// Counts the prior and measures the features over the training `images`.
@@ -68,6 +71,25 @@ impl ModelSpec {
             }
         }
         self
+    }
+
+    /// Each class's prompt's embedding, centred and with a mean square of 1, where the detector gave it one.
+    pub fn prompts(&self) -> Vec<Option<Vec<f32>>> {
+        let layer = self.class_layer.as_ref().filter(|layer| layer.embeddings.columns > 0);
+        let places = Vocabulary::match_names(&self.vocabulary.classes, layer.map_or(&[], |layer| &layer.labels));
+        let prompt = |place: Option<u32>| {
+            let embeddings = &layer?.embeddings;
+            let own = embeddings.values[place? as usize * embeddings.columns..].iter();
+            let centred = Vec::from_iter(own.zip(&self.scaling.prompt_mean).map(|(value, mean)| value - mean));
+            let std = (centred.iter().map(|value| value * value).sum::<f32>() / embeddings.columns as f32).sqrt();
+            Some(centred.into_iter().map(|value| value / std.max(1e-9)).collect())
+        };
+        places.into_iter().map(prompt).collect()
+    }
+
+    pub fn augmented(mut self, augmentation: &Augmentation) -> Self {
+        self.sampler.augmenter = Augmenter::new(augmentation, &self.vocabulary.predicates);
+        Self { noise: augmentation.noise, ..self }
     }
 
     pub fn loader<'a>(&'a self, data: &'a LabelledCache, images: &'a [usize]) -> Loader<'a> {

@@ -6,19 +6,36 @@ use super::Run;
 use crate::cache::{self, LabelledCache, open_data};
 use crate::error::{Result, bail};
 use crate::progress::Progress;
-use crate::scene::NameMap;
-use crate::settings::Settings;
+use crate::scene::{NameMap, is_held_out};
 
-/// The images to train on and to validate on. One without a relation is taken to be unannotated, not empty.
-pub(crate) fn training_images(data: &LabelledCache, settings: &Settings) -> (Vec<usize>, Vec<usize>) {
+/// Of the images to train on and to validate on, those that serve. One without a relation is taken to be unannotated,
+/// not empty.
+pub(crate) fn usable(
+    data: &LabelledCache,
+    (mut images, mut held_out): (Vec<usize>, Vec<usize>),
+) -> (Vec<usize>, Vec<usize>) {
     let labels = data.labels();
-    let (mut images, mut held_out) = labels.train_and_val(settings.validation.share);
     images.retain(|&image| data.has_features(image) && labels.relation_count(image) > 0);
     held_out.retain(|&image| labels.relation_count(image) > 0);
     (images, held_out)
 }
 
 impl Run {
+    /// Whether an image of train is among those that stand in for a val split. One that the run never knew goes by its name.
+    pub(crate) fn holds_out(&self, image: &str) -> bool {
+        let known = self.roster.as_ref().and_then(|roster| roster.holds_out(image));
+        known.unwrap_or_else(|| is_held_out(image, self.spec.settings.validation.share))
+    }
+
+    /// The images of train and of val.
+    pub(crate) fn divide(&self, data: &LabelledCache) -> (Vec<usize>, Vec<usize>) {
+        data.labels().train_and_val(|image| self.holds_out(&data.labels().names()[image]))
+    }
+
+    pub(crate) fn training_images(&self, data: &LabelledCache) -> (Vec<usize>, Vec<usize>) {
+        usable(data, self.divide(data))
+    }
+
     /// The same run, reading labels through this map, if there is one, in place of its own.
     pub(crate) fn reading_through(&self, map: Option<NameMap>) -> Self {
         let mut run = self.clone();

@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::MANIFEST;
+use crate::batch::Augmentation;
 use crate::cache::{Header, SplitDigest};
 use crate::error::{Context, Result};
 use crate::scene::{NameMap, Vocabulary};
@@ -65,6 +66,9 @@ pub(crate) struct Manifest {
     /// The run given as `--init`.
     pub init: Option<Place>,
     pub vocabulary: Vocabulary,
+    /// What `settings.predicates` and `settings.augmentation` came to.
+    #[serde(default)]
+    pub augmentation: Augmentation,
     /// The checksum of each file that is written once.
     pub(super) files: BTreeMap<String, String>,
 }
@@ -88,6 +92,7 @@ impl Manifest {
             splits,
             init: None,
             vocabulary,
+            augmentation: Augmentation::default(),
             files: BTreeMap::new(),
         }
     }

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub(crate) use calibration::{Calibration, Fit, LabelComparison, Scoring};
-pub(crate) use data::training_images;
+pub(crate) use data::usable;
 pub(crate) use log::Epoch;
 pub(crate) use manifest::{CacheRecord, Manifest, Place};
 pub(crate) use roster::{Overlap, Roster};
@@ -25,6 +25,7 @@ use crate::cache::ClassLayer;
 use crate::error::{Result, bail};
 use crate::model::{ModelSpec, Prior, Scaling};
 use crate::scene::Vocabulary;
+use crate::settings::SETTINGS_NOTE;
 use crate::store::{TensorFile, checksum, damaged};
 
 const MANIFEST: &str = "run.json";
@@ -37,8 +38,6 @@ const SCALING: &str = "scaling.safetensors";
 const IMAGES: &str = "images.safetensors";
 const CALIBRATION: &str = "calibration.json";
 const CLASSES: &str = "classes.safetensors";
-
-const SETTINGS_NOTE: &str = "# This run's settings, for `relcache train --config`. The run itself reads run.json.";
 
 /// In a folder that is no run, a file that starting one there would replace.
 pub(crate) fn file_in_the_way(dir: &Path) -> Option<&'static str> {
@@ -92,6 +91,7 @@ impl Run {
         let (prior, scaling) = (Prior::read(&required(PRIOR)?, vocabulary)?, Scaling::read(&required(SCALING)?)?);
         let spec = ModelSpec::new(manifest.settings.clone(), vocabulary.clone(), layout, class_layer, prior, scaling)?
             .mapped(manifest.map.as_ref())
+            .augmented(&manifest.augmentation)
             .into();
         let roster = file(IMAGES)?.as_ref().map(Roster::read).transpose()?.map(Arc::new);
         Ok(Self { dir: dir.to_owned(), manifest, spec, roster })

@@ -11,6 +11,10 @@ use crate::scene::{TRAIN, split_members};
 use crate::store::{TensorFile, TensorWriter};
 use crate::text::{count, few, grouped};
 
+/// What a run did with an image, if anything.
+const TRAINED: i8 = 1;
+const VALIDATED: i8 = 2;
+
 #[derive(Serialize, Deserialize)]
 struct About {
     images: Vec<String>,
@@ -21,7 +25,7 @@ pub(crate) struct Roster {
     about: About,
     /// These four are by image.
     splits: Vec<i32>,
-    trained: Vec<i8>,
+    roles: Vec<i8>,
     /// Each one's [`LabelledCache::content`], or 0, and its [`LabelledCache::features_key`].
     contents: Vec<i64>,
     features: Vec<i64>,
@@ -38,10 +42,10 @@ pub(crate) struct Overlap {
 }
 
 impl Roster {
-    /// `trained` is the images that the run is trained on.
-    pub fn of(data: &LabelledCache, trained: &[usize]) -> Self {
+    pub fn of(data: &LabelledCache, trained: &[usize], validated: &[usize]) -> Self {
         let (labels, mut marks) = (data.labels(), vec![0; data.labels().len()]);
-        trained.iter().for_each(|&image| marks[image] = 1);
+        trained.iter().for_each(|&image| marks[image] = TRAINED);
+        validated.iter().for_each(|&image| marks[image] = VALIDATED);
         let about = About { images: labels.names().to_vec(), splits: labels.split_names().to_vec() };
         let split = |image| about.splits.iter().position(|split| split == labels.split(image)).unwrap_or(0) as i32;
         let splits = (0..labels.len()).map(split).collect();
@@ -55,17 +59,17 @@ impl Roster {
         )
     }
 
-    fn new(about: About, splits: Vec<i32>, trained: Vec<i8>, contents: Vec<i64>, features: Vec<i64>) -> Self {
+    fn new(about: About, splits: Vec<i32>, roles: Vec<i8>, contents: Vec<i64>, features: Vec<i64>) -> Self {
         let numbers = about.images.iter().cloned().zip(0..).collect();
-        let of_trained = contents.iter().zip(&trained).filter(|&(&content, &trained)| content != 0 && trained != 0);
+        let of_trained = contents.iter().zip(&roles).filter(|&(&content, &role)| content != 0 && role == TRAINED);
         let trained_contents = of_trained.map(|(&content, _)| content).collect();
-        Self { about, splits, trained, contents, features, numbers, trained_contents }
+        Self { about, splits, roles, contents, features, numbers, trained_contents }
     }
 
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let (mut file, shape) = (TensorWriter::default(), [self.splits.len()]);
         file.add("splits", &self.splits, &shape);
-        file.add("trained", &self.trained, &shape);
+        file.add("roles", &self.roles, &shape);
         file.add("contents", &self.contents, &shape);
         file.add("features", &self.features, &shape);
         file.finish(&self.about)
@@ -74,20 +78,24 @@ impl Roster {
     pub fn read(file: &TensorFile) -> Result<Self> {
         let about: About = file.about()?;
         let shape = [about.images.len()];
-        let (splits, trained) =
-            (file.column::<i32>("splits", &shape)?.to_vec(), file.column("trained", &shape)?.to_vec());
+        let (splits, roles) = (file.column::<i32>("splits", &shape)?.to_vec(), file.column("roles", &shape)?.to_vec());
         if splits.iter().any(|&split| split as usize >= about.splits.len()) {
             return Err(file.damaged("an index is out of range"));
         }
         let [contents, features] = ["contents", "features"].map(|name| file.column::<i64>(name, &shape));
-        Ok(Self::new(about, splits, trained, contents?.to_vec(), features?.to_vec()))
+        Ok(Self::new(about, splits, roles, contents?.to_vec(), features?.to_vec()))
+    }
+
+    /// Whether the run validated on an image, if it knows it.
+    pub fn holds_out(&self, image: &str) -> Option<bool> {
+        self.numbers.get(image).map(|&image| self.roles[image] == VALIDATED)
     }
 
     /// Where the run's images of a split are in `data`, if that has them all and they are not just namesakes.
-    pub fn find_split(&self, split: &str, share: f64, data: &LabelledCache) -> Option<Vec<usize>> {
+    pub fn find_split(&self, split: &str, data: &LabelledCache) -> Option<Vec<usize>> {
         let images = self.about.images.iter().zip(&self.splits);
-        let own =
-            split_members(images.map(|(name, &split)| (&**name, &*self.about.splits[split as usize])), split, share);
+        let images = images.map(|(name, &split)| (&**name, &*self.about.splits[split as usize]));
+        let own = split_members(images, split, |image| self.holds_out(image) == Some(true));
         let there: HashMap<&String, usize> = data.labels().names().iter().zip(0..).collect();
         let found: Vec<usize> =
             own.iter().map(|&own| there.get(&self.about.images[own]).copied()).collect::<Option<_>>()?;
@@ -106,7 +114,7 @@ impl Roster {
 
     /// Adds an image to the count, and says whether the run was trained on it, or on one of its name.
     pub fn count(&self, name: &str, content: Option<u64>, overlap: &mut Overlap) -> bool {
-        let by_name = self.numbers.get(name).is_some_and(|&image| self.trained[image] != 0);
+        let by_name = self.numbers.get(name).is_some_and(|&image| self.roles[image] == TRAINED);
         let by_content = content.is_some_and(|content| self.trained_contents.contains(&(content as i64)));
         overlap.images += 1;
         overlap.trained_on.extend((by_name || by_content).then(|| name.to_owned()));

@@ -8,7 +8,7 @@ use super::{HEAD, Run, Selection, read_checked};
 use crate::device::{Compute, Device, guard};
 use crate::error::{ErrorKind, Result, bail};
 use crate::infer::{Evaluation, MOST_RELATIONS, Ranker, Threshold};
-use crate::metrics::{Protocol, Rules, Summary};
+use crate::metrics::{Protocol, Rules, Summary, Tallies};
 use crate::model::{Limit, Model};
 use crate::progress::Progress;
 use crate::scene::{Effect, ObjectLabels, Scene, TEST, Task};
@@ -135,8 +135,13 @@ impl Run {
                     ..Ranker::new(spec, &model)
                 };
                 let evaluation = Evaluation { ranker: &ranker, data, images, split, rules, seen: Some(&seen) };
-                let mut summary =
-                    evaluation.run(task, &mut limit, &mut |truth, found| observe(task, truth, found), progress)?;
+                let mut tallies = Tallies::default();
+                let mut observe = |truth: &Scene, found: Option<&Scene>| {
+                    tallies.add(truth, found, rules);
+                    observe(task, truth, found);
+                };
+                let mut summary = evaluation.run(task, &mut limit, &mut observe, progress)?;
+                summary.about.breakdown = Some(tallies.finish(data.labels().vocabulary()));
                 (summary.about.images_trained_on, summary.about.dropped) = (Some(*trained_on), data.dropped.clone());
                 Ok(summary)
             };

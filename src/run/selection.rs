@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{EvalOptions, Roster, Run, training_images};
+use super::{EvalOptions, Roster, Run};
 use crate::cache::LabelledCache;
 use crate::dataset::{read_map, split_name};
 use crate::error::{Result, bail};
@@ -74,8 +74,7 @@ impl Run {
             Some(split) if labels.is_some() => self.images_of(&data, split)?,
             Some(split) => {
                 let (roster, current) = (self.known_images(Some(cache), &()), self.images_of(&data, split));
-                let own =
-                    roster.and_then(|roster| roster.find_split(split, self.spec.settings.validation.share, &data));
+                let own = roster.and_then(|roster| roster.find_split(split, &data));
                 if let Some(own) =
                     own.as_ref().filter(|own| !current.as_ref().is_ok_and(|current| is_same_set(own, current)))
                 {
@@ -94,7 +93,7 @@ impl Run {
     fn images_of(&self, data: &LabelledCache, split: &str) -> Result<Vec<usize>> {
         let labels = data.labels();
         let all = labels.names().iter().enumerate().map(|(image, name)| (name.as_str(), labels.split(image)));
-        let images = split_members(all, split, self.spec.settings.validation.share);
+        let images = split_members(all, split, |image| self.holds_out(image));
         if images.is_empty() {
             bail!("the labels have no split \"{split}\""; "their splits are {}", few(labels.split_names(), 10));
         }
@@ -137,7 +136,7 @@ impl Run {
         let recovered = || {
             let mut candidates = [None, cache].into_iter().filter_map(|cache| self.data(cache, None, &()).ok());
             let data = candidates.find(|data| self.has_its_training_labels(data))?;
-            Some(Arc::new(Roster::of(&data, &training_images(&data, &self.spec.settings).0)))
+            Some(Arc::new(Roster::of(&data, &self.training_images(&data).0, &self.divide(&data).1)))
         };
         let roster = self.roster.clone().or_else(recovered);
         if roster.is_none() {
@@ -155,7 +154,7 @@ impl Run {
     }
 
     fn has_its_training_features(&self, data: &LabelledCache) -> bool {
-        let (images, held_out) = training_images(data, &self.spec.settings);
+        let (images, held_out) = self.training_images(data);
         data.contents_hash(images.into_iter().chain(held_out)) == self.manifest.cache.contents
     }
 

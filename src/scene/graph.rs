@@ -54,6 +54,8 @@ pub(crate) struct Scene {
     pub image: String,
     /// Empty in predictions that name none.
     pub split: String,
+    /// The video, the scene or the annotator that it belongs to; empty for none.
+    pub group: String,
     /// `[width, height]`, once known.
     pub size: Option<[u32; 2]>,
     pub objects: Vec<Object>,

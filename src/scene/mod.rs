@@ -14,6 +14,6 @@ pub(crate) use dropped::{Cause, Dropped};
 pub(crate) use frame::{BoxFormat, BoxFrame, BoxUnits, same_shape};
 pub(crate) use graph::{Exif, Keys, Object, OtherKeys, Relation, Scene};
 pub(crate) use name_map::NameMap;
-pub(crate) use split::{TEST, TRAIN, VAL, is_held_out, name_hash, name_share, split_members};
+pub(crate) use split::{TEST, TRAIN, VAL, held_out_sets, is_held_out, name_hash, split_members};
 pub use task::{Effect, ObjectLabels, Task};
 pub(crate) use vocabulary::Vocabulary;

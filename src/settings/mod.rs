@@ -3,7 +3,7 @@
 mod resolve;
 
 use indexmap::IndexMap;
-pub(crate) use resolve::{Declaration, Layers};
+pub(crate) use resolve::{Declaration, Layers, SETTINGS_NOTE};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, bail};
@@ -16,6 +16,10 @@ pub(crate) struct Settings {
     pub batch_size: usize,
     pub head: Head,
     pub sampling: Sampling,
+    #[serde(default)]
+    pub predicates: Predicates,
+    #[serde(default = "Augmenting::never")]
+    pub augmentation: Augmenting,
     pub loss: Loss,
     pub optimizer: Optimizer,
     pub validation: Validation,
@@ -64,6 +68,39 @@ pub(crate) struct Sampling {
     pub negatives: usize,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Predicates {
+    pub mirror: Known<[String; 2]>,
+    pub inverse: Known<[String; 2]>,
+    pub symmetric: Known<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(
+    rename_all = "lowercase",
+    expecting = r#"expected "auto", or a list: [["left of", "right of"]] of pairs, ["near"] of names"#
+)]
+pub(crate) enum Known<T> {
+    #[default]
+    Auto,
+    #[serde(untagged)]
+    Listed(Vec<T>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Augmenting {
+    pub mirror: When,
+    pub inverse: When,
+    pub noise: When,
+}
+
+impl Augmenting {
+    /// That of runs which do not say.
+    fn never() -> Self {
+        Self { mirror: When::Never, inverse: When::Never, noise: When::Never }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Loss {
     pub accuracy: f64,
@@ -93,6 +130,10 @@ pub(crate) struct Optimizer {
 pub(crate) struct Validation {
     pub share: f64,
     pub metric: String,
+    #[serde(default)]
+    pub keep_together: bool,
+    #[serde(default)]
+    pub least_images: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

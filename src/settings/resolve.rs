@@ -13,7 +13,21 @@ use crate::text::closest;
 /// The recipe that holds every shared key's default.
 const DEFAULT: (&str, &str) = ("default", include_str!("../../configs/default.toml"));
 
-const NEWER_KEYS: [&str; 1] = ["ranking.object_labels"];
+/// The first line of the settings that a run writes.
+pub(crate) const SETTINGS_NOTE: &str =
+    "# This run's settings, for `relcache train --config`. The run itself reads run.json.";
+
+const NEWER_KEYS: [&str; 9] = [
+    "ranking.object_labels",
+    "validation.keep_together",
+    "validation.least_images",
+    "predicates.mirror",
+    "predicates.inverse",
+    "predicates.symmetric",
+    "augmentation.mirror",
+    "augmentation.inverse",
+    "augmentation.noise",
+];
 
 /// What a head adds to the settings.
 #[derive(Clone, Copy)]
@@ -81,6 +95,10 @@ impl Layers {
             Some((_, text)) => text.to_owned(),
             None => bail!("there is no file or recipe {name}"; "the recipes are {}", self.recipe_names()),
         };
+        // An older run's file lacks the newer keys, and means what its run did.
+        if let Some(settings) = text.strip_prefix(SETTINGS_NOTE).and_then(|text| toml::from_str(text).ok()) {
+            self.keep_from_run(&settings);
+        }
         flatten(text.parse().at(config)?).into_iter().try_for_each(|(key, value)| self.put(&key, value, &name))
     }
 
@@ -109,8 +127,10 @@ impl Layers {
             return Err(Error::new(format!("{source}: there is no setting `{key}`")).with_help(help));
         }
         let value = match value {
+            Value::Boolean(on) if key.starts_with("augmentation.") => if on { "always" } else { "never" }.into(),
             Value::String(kind)
-                if [".kind", "_on_device", "_labels", ".effect"].iter().any(|end| key.ends_with(end)) =>
+                if [".kind", "_on_device", "_labels", ".effect"].iter().any(|end| key.ends_with(end))
+                    || ["augmentation.", "predicates."].iter().any(|start| key.starts_with(start)) =>
             {
                 Value::String(kind.to_lowercase())
             }

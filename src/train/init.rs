@@ -2,6 +2,7 @@
 
 use serde::de::IgnoredAny;
 
+use crate::cache::Header;
 use crate::device::fill;
 use crate::error::{Result, bail};
 use crate::model::{Axis, ModelSpec, ObjectClassifier, Parameters};
@@ -10,23 +11,37 @@ use crate::run::{HEAD, Run, read_checked};
 use crate::scene::Vocabulary;
 use crate::text::{few, grouped};
 
-/// An error unless `from`'s weights mean the same in `to`'s model.
-pub(super) fn check(from: &Run, to: &Run) -> Result<()> {
-    let (old, new) = (&from.spec.settings, &to.spec.settings);
-    let mut differences = from.manifest.cache.header.detector.differences(&to.manifest.cache.header.detector);
+/// Whether two runs' features mean the same.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Detector {
+    Same,
+    Other,
+}
+
+/// How much more a new class takes from a known one whose prompt's cosine with its own is higher by 1, as a logarithm.
+const SHARPNESS: f32 = 10.0;
+
+/// An error unless some of `from`'s weights mean the same in a model of `to` on a cache with this `header`.
+pub(super) fn check(from: &Run, to: &ModelSpec, header: &Header) -> Result<Detector> {
+    let (old, new) = (&from.spec.settings, &to.settings);
+    let mut differences = from.manifest.cache.header.detector.differences(&header.detector);
+    let detector = if differences.is_empty() { Detector::Same } else { Detector::Other };
+    if !to.head.portable_layers().is_empty() {
+        differences.clear();
+    }
     let shaping = |difference: &String| {
         let key = difference.strip_prefix("head.").and_then(|rest| rest.split(' ').next());
-        key.is_some_and(|key| to.spec.head.shapes_weights(key))
+        key.is_some_and(|key| to.head.shapes_weights(key))
     };
     differences.extend(old.differences(new).into_iter().filter(shaping));
     let grid = |spec: &ModelSpec| match spec.cells() {
         0 => "no grid".to_owned(),
         _ => format!("a grid {} wide", spec.layout.grid_width),
     };
-    if differences.is_empty() && grid(&from.spec) != grid(&to.spec) {
+    if differences.is_empty() && grid(&from.spec) != grid(to) {
         bail!(
             "{}'s weights do not fit this run: the grids differ, as this cache has {} and that run had {}",
-            from.dir.display(), grid(&to.spec), grid(&from.spec);
+            from.dir.display(), grid(to), grid(&from.spec);
             "import the features with the same grid, or leave out --init"
         );
     }
@@ -39,11 +54,34 @@ pub(super) fn check(from: &Run, to: &Run) -> Result<()> {
             "use the same detector settings, and --config {}", from.dir.join("settings.toml").display()
         );
     }
-    Ok(())
+    Ok(detector)
 }
 
-/// Overwrites every weight that `from` has too. Those of new classes and predicates keep their fresh values.
-pub(super) fn carry_over(from: &Run, spec: &ModelSpec, parameters: &Parameters, progress: &dyn Progress) -> Result<()> {
+/// For each class, the weights of the old classes that it starts as a mix of. One that the old run lacks takes after
+/// those whose prompts mean much the same, and after none where the detector embeds no prompts.
+fn kin(spec: &ModelSpec, classes: &[Option<u32>]) -> Vec<Vec<(usize, f32)>> {
+    let prompts = spec.prompts();
+    let mix = |(own, old): (usize, &Option<u32>)| {
+        if let Some(old) = old {
+            return vec![(*old as usize, 1.0)];
+        }
+        let near = classes.iter().zip(&prompts).filter_map(|(old, theirs)| {
+            let (ours, theirs) = prompts[own].as_ref().zip(theirs.as_ref())?;
+            let cosine = ours.iter().zip(theirs).map(|(a, b)| a * b).sum::<f32>() / ours.len() as f32;
+            Some(((*old)? as usize, (SHARPNESS * cosine).exp()))
+        });
+        let near = Vec::from_iter(near);
+        let sum: f32 = near.iter().map(|(_, weight)| weight).sum();
+        near.into_iter().map(|(old, weight)| (old, weight / sum)).collect()
+    };
+    classes.iter().enumerate().map(mix).collect()
+}
+
+/// Overwrites every weight that `from` has too. Those of new predicates keep their fresh values.
+///
+/// From another detector only the portable weights come. The head's others start from zero, so that it starts as it was.
+pub(super) fn carry_over(from: &Run, to: &Run, parameters: &Parameters, progress: &dyn Progress) -> Result<()> {
+    let (spec, detector) = (&*to.spec, check(from, &to.spec, &to.manifest.cache.header)?);
     let (old, new) = (&from.spec.vocabulary, &spec.vocabulary);
     let classes = Vocabulary::match_names(&new.classes, &old.classes);
     let predicates = Vocabulary::match_names(&new.predicates, &old.predicates);
@@ -67,6 +105,12 @@ pub(super) fn carry_over(from: &Run, spec: &ModelSpec, parameters: &Parameters, 
     let (file, IgnoredAny) = read_checked(&from.dir.join(HEAD))?;
     let mut weights = parameters.to_host();
     for parameter in &parameters.list {
+        let layer = parameter.name.split('.').next().unwrap_or_default();
+        let is_classifier = layer == "classifier";
+        if detector == Detector::Other && !spec.head.portable_layers().contains(&layer) {
+            weights[parameter.span.clone()].iter_mut().filter(|_| !is_classifier).for_each(|weight| *weight = 0.0);
+            continue;
+        }
         let (places, shape): (Vec<_>, Vec<_>) = parameter.axes.iter().map(|&axis| along(axis)).unzip();
         if file.shape(&parameter.name) != Some(&shape) {
             bail!(
@@ -88,9 +132,21 @@ pub(super) fn carry_over(from: &Run, spec: &ModelSpec, parameters: &Parameters, 
         for (weight, source) in weights[parameter.span.clone()].iter_mut().zip(sources) {
             *weight = source.map_or(*weight, |source| stored[source] * gain as f32);
         }
+        if let ([Axis::Classes, Axis::Plain(width)], false) = (&parameter.axes[..], is_classifier) {
+            let rows = weights[parameter.span.clone()].chunks_mut(*width).zip(kin(spec, &classes));
+            for (row, kin) in rows.filter(|(_, kin)| !kin.is_empty()) {
+                for (i, weight) in row.iter_mut().enumerate() {
+                    *weight = kin.iter().map(|(old, share)| share * stored[old * width + i]).sum();
+                }
+            }
+        }
     }
     fill(&parameters.weights, &weights);
 
+    if detector == Detector::Other {
+        progress
+            .note(&format!("{} had another detector, so what depends on features starts afresh", from.dir.display()));
+    }
     for (what, names, places) in [("classes", &new.classes, &classes), ("predicates", &new.predicates, &predicates)] {
         let fresh: Vec<_> =
             names.iter().zip(places).filter(|(_, place)| place.is_none()).map(|(name, _)| name).collect();

@@ -1,8 +1,12 @@
 //! Training a head from a cache.
 
+mod augment;
 mod calibrate;
+mod cross_validation;
+mod facts;
 mod fit;
 mod folder;
+mod images;
 mod init;
 mod learner;
 mod optimizer;
@@ -18,8 +22,10 @@ mod upload;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use serde::Serialize;
 
+use crate::batch::Augmentation;
 use crate::cache::{LabelledCache, open_data};
 use crate::dataset::read_map;
 use crate::device::{Compute, Device};
@@ -28,12 +34,15 @@ use crate::model::{ModelSpec, default_layers};
 use crate::progress::Progress;
 use crate::run::{
     CHECKPOINT, CacheRecord, Epoch, HEAD, LabelComparison, Manifest, Place, Roster, Run, has_progress, is_run,
-    training_images,
 };
-use crate::scene::{Cause, Dropped, NameMap, TEST, VAL, Vocabulary};
+use crate::scene::{Dropped, NameMap, TEST, VAL, Vocabulary};
 use crate::settings::{Layers, Settings};
 use crate::text::{count, few};
+use augment::Chooser;
+pub(crate) use cross_validation::judge_labels;
 pub(crate) use fit::first_limit;
+use images::Images;
+use init::Detector;
 pub(crate) use record::record;
 use resume::Resumption;
 use trainer::Trainer;
@@ -89,6 +98,10 @@ pub struct TrainReport {
     pub(crate) object_labels: Option<LabelComparison>,
     /// What was left out of the labels, and of the training split.
     pub(crate) dropped: Dropped,
+    /// For val and test: how many images have a near-duplicate among those trained on.
+    pub(crate) near_duplicates: IndexMap<&'static str, usize>,
+    /// What was assumed of the predicates, and done to the training images.
+    pub(crate) augmentation: Augmentation,
 }
 
 impl TrainReport {
@@ -107,6 +120,8 @@ impl TrainReport {
             waiting_share: total(|epoch| epoch.waiting_seconds) / seconds,
             object_labels: None,
             dropped: Dropped::default(),
+            near_duplicates: IndexMap::new(),
+            augmentation: Augmentation::default(),
         }
     }
 }
@@ -136,8 +151,7 @@ struct Job<'a> {
     init: Option<PathBuf>,
     device: Device,
     data: LabelledCache,
-    images: Vec<usize>,
-    held_out: Vec<usize>,
+    images: Images,
     progress: &'a dyn Progress,
 }
 
@@ -159,26 +173,14 @@ impl<'a> Job<'a> {
         }
         let data = open_data(cache, labels.as_deref(), map.as_ref(), progress)?
             .shuffled(settings.diagnostics.shuffle_features);
-        let (images, held_out) = choose_images(&data, &settings, progress)?;
-        Ok(Self {
-            dir,
-            resume: options.resume,
-            layers,
-            settings,
-            labels,
-            map,
-            init,
-            device,
-            data,
-            images,
-            held_out,
-            progress,
-        })
+        let begun = earlier.as_ref().filter(|_| has_progress(dir));
+        let images = Images::choose(&data, &settings.validation, begun, progress)?;
+        Ok(Self { dir, resume: options.resume, layers, settings, labels, map, init, device, data, images, progress })
     }
 
     /// Checks the shards, and that the folder may be written to. It is ours for as long as the result lives.
     fn verify(&self) -> Result<folder::Held> {
-        self.data.verify(self.images.iter().chain(&self.held_out).copied(), self.progress)?;
+        self.data.verify(self.images.used(), self.progress)?;
         folder::hold(self.dir, self.resume, self.progress)
     }
 
@@ -189,32 +191,40 @@ impl<'a> Job<'a> {
             place: Place::new(cache.dir(), dir)?,
             header: cache.header().clone(),
             vocabulary: Some(cache.labels().vocabulary().clone()).filter(|own| own != labels.vocabulary()),
-            contents: self.data.contents_hash(self.images.iter().chain(&self.held_out).copied()),
+            contents: self.data.contents_hash(self.images.used()),
         };
         let mut manifest = Manifest::new(self.settings.clone(), record, labels.digests(), labels.vocabulary().clone());
         manifest.labels = self.labels.as_ref().map(|path| Place::new(path, dir)).transpose()?;
         let mut spec =
-            ModelSpec::for_training(self.settings.clone(), &self.data, &self.images)?.mapped(self.map.as_ref());
+            ModelSpec::for_training(self.settings.clone(), &self.data, &self.images.trained)?.mapped(self.map.as_ref());
         manifest.map = self.map.clone();
         spec.check_labels(spec.first_object_labels())?;
-        let mut roster = Some(Arc::new(Roster::of(&self.data, &self.images)));
+        let mut roster = Some(Arc::new(Roster::of(&self.data, &self.images.trained, &self.images.all.1)));
         roster.iter().for_each(|roster| self.warn_of_leaks(roster));
         // Under the lock, look again: another trainer may have begun and ended in between.
-        if is_run(dir) && has_progress(dir) {
+        let has_begun = is_run(dir) && has_progress(dir);
+        if has_begun {
             let earlier = Run::open(dir)?;
             folder::check_resumable(dir, &earlier.manifest, &manifest)?;
             // The prompts' embeddings may have been computed again since, on another device.
             (spec.class_layer, spec.scaling) = (earlier.spec.class_layer.clone(), earlier.spec.scaling.clone());
+            manifest.augmentation = earlier.manifest.augmentation;
             (manifest.splits, manifest.init, roster) = (earlier.manifest.splits, earlier.manifest.init, earlier.roster);
         }
         let is_untrained = [CHECKPOINT, HEAD].iter().all(|name| !dir.join(name).exists());
         let init = self.init.as_ref().filter(|_| is_untrained).map(Run::open).transpose()?;
         if let Some(init) = &init {
-            spec.scaling = init.spec.scaling.clone();
+            if init::check(init, &spec, cache.header())? == Detector::Same {
+                spec.scaling = init.spec.scaling.clone();
+            }
             manifest.init = Some(Place::new(&init.dir, dir)?);
         }
-        let run = Run { dir: dir.to_owned(), manifest, spec: spec.into(), roster };
-        init.iter().try_for_each(|init| init::check(init, &run))?;
+        if !has_begun {
+            let (Self { data, device, progress, .. }, Images { trained, signatures, .. }) = (self, &self.images);
+            let chooser = Chooser { spec: &spec, data, images: trained, signatures, device, progress: *progress };
+            manifest.augmentation = chooser.choose()?;
+        }
+        let run = Run { dir: dir.to_owned(), spec: spec.augmented(&manifest.augmentation).into(), manifest, roster };
         Ok((run, init))
     }
 
@@ -226,15 +236,16 @@ impl<'a> Job<'a> {
             return Ok(report);
         }
         let spec = Arc::clone(&run.spec);
-        let loader = spec.loader(&self.data, &self.images);
+        let shown = self.images.trained.repeat(run.manifest.augmentation.passes);
+        let loader = spec.loader(&self.data, &shown);
         self.introduce(&spec, spec.settings.epochs * loader.steps_per_epoch());
         let learner = fit::fit(&spec, loader, &self.device, self.progress)?;
-        init.iter().try_for_each(|init| init::carry_over(init, &spec, &learner.model.parameters, self.progress))?;
+        init.iter().try_for_each(|init| init::carry_over(init, run, &learner.model.parameters, self.progress))?;
         if !self.dir.join(HEAD).exists() {
             run.write_calibration(None)?;
         }
         run.write()?;
-        let trainer = Trainer::start(run, loader, &self.held_out, learner, &self.device, self.progress)?;
+        let trainer = Trainer::start(run, loader, &self.images.held_out, learner, &self.device, self.progress)?;
         if matches!(resumption, Resumption::RestoreHead) {
             trainer.restore_head()?;
         }
@@ -244,39 +255,27 @@ impl<'a> Job<'a> {
     /// Calibrates a run that has finished, unless that is done.
     fn finish(&self, run: &Run, report: TrainReport) -> Result<TrainReport> {
         let mut calibration = run.calibration().ok().flatten();
-        if calibration.is_none() && !self.held_out.is_empty() {
-            let made = calibrate::calibrate(run, &self.data, &self.held_out, &self.device, self.progress);
+        if calibration.is_none() && !self.images.held_out.is_empty() {
+            let made = calibrate::calibrate(run, &self.data, &self.images.held_out, &self.device, self.progress);
             let advice = |error: Error| {
                 error.with_help("training has ended: add --resume to the same command to calibrate the run")
             };
             run.write_calibration(Some(calibration.insert(made.map_err(advice)?)))?;
         }
         let object_labels = calibration.and_then(|calibration| calibration.object_labels);
-        Ok(TrainReport { object_labels, dropped: self.dropped(), peak_memory_bytes: self.device.peak()?, ..report })
+        let (dropped, near_duplicates) = (self.images.dropped(&self.data), self.images.near_duplicates.clone());
+        let (augmentation, peak_memory_bytes) = (run.manifest.augmentation.clone(), self.device.peak()?);
+        Ok(TrainReport { object_labels, dropped, near_duplicates, augmentation, peak_memory_bytes, ..report })
     }
 
     /// The same photo under two names is the one leak that the labels do not show.
     fn warn_of_leaks(&self, roster: &Roster) {
-        for (split, images) in [(VAL, self.held_out.clone()), (TEST, self.data.labels().images_of(TEST))] {
+        for (split, images) in [(VAL, self.images.held_out.clone()), (TEST, self.data.labels().images_of(TEST))] {
             let overlap = roster.overlap(&self.data, images);
             if overlap.trained_on() > 0 {
                 overlap.say(&self.dir.display().to_string(), Some(split), self.progress);
             }
         }
-    }
-
-    fn dropped(&self) -> Dropped {
-        let (labels, mut dropped) = (self.data.labels(), self.data.dropped.clone());
-        for image in labels.train_and_val(self.settings.validation.share).0 {
-            let scene = labels.scene(image);
-            let loops = scene.relations.iter().filter(|relation| relation.subject == relation.object).count();
-            match (self.data.has_features(image), scene.relations.len()) {
-                (false, relations) => dropped.add(Cause::NoFeatures, scene.objects.len(), relations),
-                (true, 0) => dropped.add(Cause::NoRelations, scene.objects.len(), 0),
-                (true, _) => dropped.add(Cause::SelfRelation, 0, loops),
-            }
-        }
-        dropped
     }
 
     fn introduce(&self, spec: &ModelSpec, steps: usize) {
@@ -303,34 +302,6 @@ pub(crate) fn layers(options: &TrainOptions, earlier: Option<&Run>) -> Result<La
     options.epochs.iter().try_for_each(|epochs| layers.apply_assignment(&format!("epochs={epochs}"), "--epochs"))?;
     options.seed.iter().try_for_each(|seed| layers.apply_assignment(&format!("seed={seed}"), "--seed"))?;
     Ok(layers)
-}
-
-/// The images to train on and to validate on, of which it says how many there are.
-fn choose_images(
-    data: &LabelledCache,
-    settings: &Settings,
-    progress: &dyn Progress,
-) -> Result<(Vec<usize>, Vec<usize>)> {
-    let labels = data.labels();
-    let (images, held_out) = training_images(data, settings);
-    let all = labels.train_and_val(settings.validation.share).0.len();
-    if images.is_empty() {
-        bail!(
-            "there is nothing to train on: no image of the train split has both relations and features";
-            "the labels' splits are {}; `relcache inspect {}` counts them", few(labels.split_names(), 10), data.cache().dir().display()
-        );
-    }
-    let left_out = if all > images.len() {
-        format!(" ({} more have no relations or no features)", all - images.len())
-    } else {
-        String::new()
-    };
-    let validation = match held_out.len() {
-        0 => "nothing is held out for validation, so the last epoch is kept".into(),
-        some => format!("validating on {}", count(some, "image")),
-    };
-    progress.note(&format!("training on {}{left_out}; {validation}", count(images.len(), "image")));
-    Ok((images, held_out))
 }
 
 fn note_unprompted(spec: &ModelSpec, progress: &dyn Progress) {

@@ -12,7 +12,7 @@ use crate::device::{Compute, Device, DeviceChoice, download};
 use crate::error::Result;
 use crate::model::{Head, Limit, Objects, Pairs};
 use crate::progress::Progress;
-use crate::run::{Run, training_images};
+use crate::run::Run;
 use crate::store::{self, TensorWriter};
 
 /// No step has more pairs than this, so none is divided.
@@ -45,7 +45,7 @@ fn logits(head: &dyn Head, batch: &MicroBatch, tde: bool) -> Vec<f32> {
 /// kept weights, and the file has their logits, losses and gradients, and the weights after the last.
 pub(crate) fn record(run: &Run, taken: usize, out: &Path, progress: &dyn Progress) -> Result<()> {
     let (spec, data) = (&*run.spec, run.data(None, None, progress)?);
-    let images = training_images(&data, &spec.settings).0;
+    let images = run.training_images(&data).0;
     let (loader, limit) = (spec.loader(&data, &images), Limit::of_pairs(spec, WHOLE));
     let device = Device::open(Compute { device: DeviceChoice::Cpu, memory: None }, progress)?;
     let mut learner = Learner::new(spec, loader, limit, &device)?;

@@ -213,7 +213,8 @@ impl<'a> Trainer<'a> {
         let metric = &self.run.spec.settings.validation.metric;
         let scores: Vec<f64> = validation.values().filter_map(|figures| figures.get(metric).copied()).collect();
         let score = (!scores.is_empty()).then(|| scores.iter().sum::<f64>() / scores.len() as f64);
-        let best = self.state.history.iter().all(|earlier| earlier.validation_score <= score);
+        let too_few = self.held_out.len() < self.run.spec.settings.validation.least_images;
+        let best = too_few || self.state.history.iter().all(|earlier| earlier.validation_score <= score);
         if best {
             save_head(&self.run.dir, &self.learner.model.parameters, &weights?, epoch)?;
         }

@@ -3,6 +3,8 @@
 #![cfg_attr(not(feature = "libtorch"), allow(dead_code))]
 
 #[cfg(feature = "libtorch")]
+mod augmentation;
+#[cfg(feature = "libtorch")]
 mod cache_growth;
 #[cfg(feature = "libtorch")]
 mod cache_trust;
@@ -15,6 +17,8 @@ mod extract;
 mod failures;
 #[cfg(feature = "libtorch")]
 mod given_boxes;
+#[cfg(feature = "libtorch")]
+mod groups;
 #[cfg(feature = "libtorch")]
 mod heads;
 #[cfg(feature = "libtorch")]
@@ -49,6 +53,8 @@ mod stream;
 mod support;
 #[cfg(feature = "libtorch")]
 mod sweep;
+#[cfg(feature = "libtorch")]
+mod tabletop;
 #[cfg(feature = "libtorch")]
 mod tiny_detector;
 #[cfg(feature = "libtorch")]

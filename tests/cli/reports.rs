@@ -61,7 +61,7 @@ fn runs_scored_on_other_labels_are_not_comparable_until_given_the_same() {
     assert_says(&sandbox.ok("compare a b").stdout, &["b is not comparable with a", "trained on other"]);
     assert_eq!(sandbox.json("compare a b --labels cache")["runs"][1]["comparable"], true);
 
-    assert_eq!(sandbox.ok("report a b").stdout, "report.html\n");
+    assert_eq!(sandbox.ok("report a b --suspects 0").stdout, "report.html\n");
     assert_says(&String::from_utf8(sandbox.read("report.html")).unwrap(), &["is not comparable with a"]);
     sandbox.ok("report b --labels cache");
 }
@@ -71,7 +71,7 @@ fn the_report_has_a_gallery_wherever_the_photos_are_at_hand() {
     let sandbox = trained();
     let page = |file: &str| String::from_utf8(sandbox.read(file)).unwrap();
     let photos = |file: &str| page(file).matches("data:image/jpeg").count();
-    assert_eq!(sandbox.ok("report a").stdout, "a/report.html\n");
+    assert_eq!(sandbox.ok("report a --suspects 0").stdout, "a/report.html\n");
     assert_says(&page("a/report.html"), &["Training loss", "Peak memory", "&lt;script&gt;杯", "a&amp;b"]);
     assert_eq!(photos("a/report.html"), 6);
 
@@ -81,7 +81,7 @@ fn the_report_has_a_gallery_wherever_the_photos_are_at_hand() {
 
     sandbox.write("moved/photos/20.png", "not a photo");
     RgbImage::new(30, 40).save(sandbox.path("moved/photos/21.png")).unwrap();
-    assert_says(&sandbox.ok("report a --images moved --out found.html").stderr, &["20.png", "21.png"]);
+    assert_says(&sandbox.ok("report a --suspects 0 --images moved --out found.html").stderr, &["20.png", "21.png"]);
     assert_eq!(photos("found.html"), 4);
 }
 

@@ -116,7 +116,15 @@ impl Plan {
         // All pairs take their predicates from a sample that holds every related one.
         let (positives, negatives) = if pairs == Pairs::All { (usize::MAX, 0) } else { (positives, negatives) };
         let classes = cache.classes.clone();
-        let sampler = Sampler { sampling, positives, negatives, contrastive: false, layout, classes };
+        let sampler = Sampler {
+            sampling,
+            positives,
+            negatives,
+            contrastive: false,
+            layout,
+            classes,
+            augmenter: Default::default(),
+        };
         let detections = choice("detections", &arguments.detections)?;
         let max_pairs = arguments.max_pairs.unwrap_or(usize::MAX);
         let recipe = Recipe { data, sampler, seed, detections, pairs, max_pairs, geometry, grid };

@@ -97,7 +97,7 @@ impl Args {
         let mut photos: Vec<_> = paths.into_iter().zip(std::mem::take(&mut dataset.scenes)).collect();
         if let Some(split) = &self.split {
             let images = photos.iter().map(|(_, scene)| (&*scene.image, &*scene.split));
-            let members = split_members(images, split, run.spec.settings.validation.share);
+            let members = split_members(images, split, |image| run.holds_out(image));
             photos = members.into_iter().map(|member| std::mem::take(&mut photos[member])).collect();
         }
         if !self.photos.is_empty() {

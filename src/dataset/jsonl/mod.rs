@@ -7,12 +7,14 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 pub(crate) use frame::read as read_frame;
 pub(crate) use reader::MAX_LINE_BYTES;
 pub(super) use reader::{holds_predictions, read, read_predictions};
 
+use super::groups::GROUP;
 use super::json::{self, Number, Whole};
 use crate::scene::{BBox, Exif, Keys, Scene, Vocabulary};
 
@@ -37,6 +39,8 @@ struct Line<'a, Object = LineObject<'a>> {
     image: Cow<'a, str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     split: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    group: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     width: Option<Whole>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -131,9 +135,11 @@ pub(crate) fn predicted_line(
         score: relation.score.map(Number),
         probability: probabilities.get(i).copied().map(Number),
     });
+    let hands_back_group = scene.other.image.iter().any(|(key, _)| key == GROUP);
     let ours = Line {
         image: Cow::from(&scene.image),
         split: (!scene.split.is_empty()).then(|| Cow::from(&scene.split)),
+        group: (!scene.group.is_empty() && !hands_back_group).then(|| scene.group.as_str().into()),
         width: scene.size.map(|[width, _]| Whole(width.into())),
         height: scene.size.map(|[_, height]| Whole(height.into())),
         objects: objects.collect(),

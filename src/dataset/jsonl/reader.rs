@@ -11,6 +11,7 @@ use serde::de::IgnoredAny;
 use super::{Header, LINE_KEYS, Line, LineObject, OBJECT_KEYS};
 use crate::dataset::dangling::relation;
 use crate::dataset::draft::{Draft, in_image, numbered};
+use crate::dataset::groups::{self, GROUP};
 use crate::dataset::json::{self, Members, Number, Unused};
 use crate::dataset::layout::Layout;
 use crate::dataset::names::{self, Names};
@@ -26,7 +27,8 @@ const BLOCK_BYTES: u64 = 8 << 20;
 const LINES_A_TASK: usize = 32;
 
 pub(in crate::dataset) fn read(layout: &Layout, draft: &mut Draft) -> Result<()> {
-    let mut reader = Reader { boxes_suffice: draft.boxes_suffice, ..Reader::default() };
+    let group_key = Some(draft.group_key.clone()).filter(|key| key != GROUP);
+    let mut reader = Reader { boxes_suffice: draft.boxes_suffice, group_key, ..Reader::default() };
     for file in &layout.files {
         // A lone file's name gives a split only if it says nothing else: `my_test.jsonl` is no test split.
         let whole_name = || source::name(file).split('.').next().and_then(Named::word).unwrap_or_default();
@@ -67,6 +69,8 @@ struct Reader {
     /// Whether scores are required and kept, or else dropped.
     scored: bool,
     boxes_suffice: bool,
+    /// Where it is not the usual one.
+    group_key: Option<String>,
     header: Option<Header>,
     /// The header's lists, where it has them.
     declared_classes: Option<Names>,
@@ -159,7 +163,16 @@ impl Reader {
             let predicate = index("predicate", &row.predicate, declared, &mut parsed.predicates)?;
             Ok(Relation { score: kept(row.score), ..relation(row.subject, predicate, row.object) })
         });
+        let group = match &self.group_key {
+            Some(key) => parse::<HashMap<String, serde_json::Value>>(text, &mut Unused::default())?.remove(key),
+            None => line.group.clone(),
+        };
+        let group = group.as_ref().map(groups::named_by);
+        if line.group.is_some() && !self.boxes_suffice && (self.group_key.is_some() || group == Some(None)) {
+            parsed.unused.add(GROUP);
+        }
         parsed.scenes.push(Scene {
+            group: group.flatten().unwrap_or_default(),
             image: line.image.to_string(),
             split: splits::normalised(line.split.as_deref().unwrap_or_default()),
             size: json::size(line.width, line.height).map_err(in_image(&line.image))?,
@@ -193,6 +206,7 @@ impl Reader {
         let (classes, class_ranks) = settle(self.declared_classes, self.classes);
         let (predicates, predicate_ranks) = settle(self.declared_predicates, self.predicates);
         names::renumber(&mut draft.scenes, class_ranks.as_deref(), predicate_ranks.as_deref());
+        self.group_key.iter().for_each(|key| draft.unused.remove(key));
         let header = self.header.unwrap_or_default();
         if let Some(stray) = header.prompts.keys().find(|class| !classes.contains(class)) {
             bail!("{}: the first line has a prompt for {stray:?}, which is not a class", file.display());

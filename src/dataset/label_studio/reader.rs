@@ -226,10 +226,13 @@ impl Reader {
 
     fn add(&mut self, data: &IndexMap<String, Value>, listed: Vec<Listed>, draft: &mut Draft) -> Result<()> {
         let split = splits::normalised(data.get("split").and_then(Value::as_str).unwrap_or_default());
-        let mut scene = Scene { image: photo_of(data)?, split, ..Scene::default() };
+        let group = data.get(&draft.group_key).and_then(crate::dataset::groups::named_by).unwrap_or_default();
+        let mut scene = Scene { image: photo_of(data)?, split, group, ..Scene::default() };
         if data.len() > 1 {
             let is_used = |key: &str, value: &Value| {
-                key == "split" || value.as_str().is_some_and(|text| path_of(text) == scene.image)
+                key == "split"
+                    || key == draft.group_key
+                    || value.as_str().is_some_and(|text| path_of(text) == scene.image)
             };
             data.iter().filter(|(key, value)| !is_used(key, value)).for_each(|(key, _)| draft.unused.add(key));
         }

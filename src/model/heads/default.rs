@@ -4,7 +4,7 @@ use tch::Tensor;
 
 use crate::model::head::{Footprint, Head, HeadSpec, HeadType, Needs};
 use crate::model::inputs::{PairGeometry, PairInputs};
-use crate::model::layers::{Dropout, Embedding, Linear, silu, sum_rows};
+use crate::model::layers::{Dropout, Embedding, Linear, Noise, silu, sum_rows};
 use crate::model::parameters::Init;
 use crate::model::parts::{FEATURE_GAIN, prompts};
 use crate::model::{Axis, Builder, Group, ModelSpec, Objects, Pairs};
@@ -25,6 +25,13 @@ const PRIOR_WEIGHT: f64 = 0.3;
 /// The relatedness logit starts from the fact that most pairs are not related.
 const UNRELATED: f64 = -1.5;
 
+/// The standard deviation of the strongest noise on a prompt's embedding.
+const PROMPT_NOISE: f32 = 0.8;
+
+pub(crate) fn knob(name: &str, default: f64) -> f64 {
+    std::env::var(name).map_or(default, |v| v.parse().unwrap())
+}
+
 struct Spec {
     width: usize,
     dropout: f64,
@@ -37,11 +44,15 @@ struct DefaultHead {
     /// `[classes, embedding width]` from the detector's text tower, which lets a rare class borrow from those that
     /// mean much the same, and its projection.
     prompts: Option<(Tensor, Linear)>,
+    prompt_noise: Noise,
     features: Option<Linear>,
+    prior_weight: f64,
+    class_gain: f64,
     object_dropout: Dropout,
     /// An object as a subject, then as an object.
     roles: Linear,
     geometry: Option<(PairGeometry, Linear)>,
+    geometry_noise: Noise,
     middle: Linear,
     dropouts: [Dropout; 2],
     out: Linear,
@@ -56,11 +67,29 @@ impl HeadSpec for Spec {
         Footprint { pair: 10 * self.width, object: 6 * self.width, image: 0 }
     }
 
+    fn portable_layers(&self) -> &'static [&'static str] {
+        &["classes", "subject", "object", "geometry", "middle", "out"]
+    }
+
+    fn is_augmented(&self) -> bool {
+        true
+    }
+
     fn build(&self, builder: &mut Builder, spec: &ModelSpec) -> Box<dyn Head> {
         let (features, narrow, device) = (spec.layout.width, self.width / 2, builder.device);
         let (wide, embedding) = (Axis::Plain(self.width), Axis::Plain(narrow));
         let prompt_width = spec.scaling.prompt_mean.len();
+        let geometry_noise =
+            Vec::from_iter(PairGeometry::noise().iter().map(|most| most * (spec.noise * knob("K_GEO", 1.0)) as f32));
         Box::new(DefaultHead {
+            prior_weight: knob("K_PRIOR0", PRIOR_WEIGHT) - knob("K_PRIOR", 0.2) * spec.noise,
+            class_gain: if prompt_width > 0 { 1.0 - knob("K_TABLE", 1.0) * spec.noise } else { 1.0 },
+            prompt_noise: Noise::new(
+                builder,
+                "prompt noise",
+                &vec![PROMPT_NOISE * (spec.noise * knob("K_PROMPT", 1.0)) as f32; prompt_width],
+            ),
+            geometry_noise: Noise::new(builder, "geometry noise", &geometry_noise),
             width: self.width as i64,
             classes: Embedding::new(builder, "classes", [Axis::Classes, embedding], Init::Within(0.17), Group::Weights),
             prompts: prompts(spec, device).map(|all| (all, Linear::new(builder, "prompts", prompt_width, embedding))),
@@ -78,15 +107,19 @@ impl HeadSpec for Spec {
 
 impl Head for DefaultHead {
     fn pair_values(&self, pairs: &PairInputs) -> Vec<Tensor> {
-        let start = pairs.prior().predicates.log().g_mul_scalar_(PRIOR_WEIGHT).pad([1, 0], "constant", UNRELATED);
+        let start = pairs.prior().predicates.log().g_mul_scalar_(self.prior_weight).pad([1, 0], "constant", UNRELATED);
         let geometry = self.geometry.iter().map(|(geometry, _)| geometry.describe(pairs));
         [pairs.role_rows(), start].into_iter().chain(geometry).collect()
     }
 
     fn encode(&self, objects: &Objects) -> Vec<Tensor> {
         let mut x = self.classes.forward(&objects.labels);
+        if self.class_gain != 1.0 {
+            x = x * self.class_gain;
+        }
         if let Some((prompts, project)) = &self.prompts {
-            x = project.add_to(&x, &prompts.index_select(0, &objects.labels));
+            let prompts = prompts.index_select(0, &objects.labels);
+            x = project.add_to(&x, &self.prompt_noise.forward(&prompts, objects.dropout_masks.as_ref()));
         }
         if let Some((project, features)) = self.features.as_ref().zip(objects.features.as_ref()) {
             x = project.add_to(&x, features);
@@ -101,7 +134,7 @@ impl Head for DefaultHead {
         };
         let mut x = sum_rows(roles, role_rows, 2, None);
         if let Some(((_, project), geometry)) = self.geometry.as_ref().zip(geometry.first()) {
-            x = project.add_to(&x, geometry);
+            x = project.add_to(&x, &self.geometry_noise.forward(geometry, pairs.dropout_masks.as_ref()));
         }
         let x = self.dropouts[0].forward(silu(x), pairs.dropout_masks.as_ref());
         let x = self.dropouts[1].forward(silu(self.middle.forward(&x)), pairs.dropout_masks.as_ref());

@@ -85,6 +85,14 @@ impl PairGeometry {
     /// Values that describe a pair: each box, each axis, and both axes together.
     pub const WIDTH: usize = 2 * BOX_VALUES + 2 * AXIS.len() + BOTH_AXES.len();
 
+    /// The standard deviation of the noise for each value, at its strongest. Fine distinctions get the most, since few
+    /// images cannot teach them.
+    pub fn noise() -> Vec<f32> {
+        let axis: [f32; AXIS.len()] =
+            [0.3, 0.3, 0.3, 0.3, 0.3, 0.6, 0.7, 1.5, 0.5, 1.5, 0.5, 1.0, 1.5, 1.5, 1.7, 1.6, 0.5, 0.6];
+        [&[0.3; 2 * BOX_VALUES][..], &axis, &axis, &[0.3, 2.0, 2.0, 0.7]].concat()
+    }
+
     pub fn new(device: Device) -> Self {
         Self(Affine::new([&[AS_IS; 2 * BOX_VALUES][..], &AXIS, &AXIS, &BOTH_AXES].concat(), &[-1, 1], device))
     }

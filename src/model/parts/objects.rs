@@ -7,7 +7,6 @@ use crate::device::upload;
 use crate::model::layers::{Dropout, Embedding, Linear, Mlp};
 use crate::model::parameters::Init;
 use crate::model::{Axis, Builder, Group, ModelSpec, Objects};
-use crate::scene::Vocabulary;
 
 /// Features have many values and labels are few, so they are let in slowly.
 pub(in crate::model) const FEATURE_GAIN: f64 = 0.1;
@@ -16,15 +15,9 @@ const BOX_VALUES: usize = 9;
 
 /// Each class's prompt, centred and scaled; zeros for a class that has none.
 pub(in crate::model) fn prompts(spec: &ModelSpec, device: Device) -> Option<Tensor> {
-    let layer = spec.class_layer.as_ref().filter(|layer| layer.embeddings.columns > 0)?;
-    let width = layer.embeddings.columns;
-    let rows = Vocabulary::match_names(&spec.vocabulary.classes, &layer.labels).into_iter().flat_map(|place| {
-        let Some(place) = place else { return vec![0.0; width] };
-        let embedding = layer.embeddings.values[place as usize * width..].iter();
-        let centred: Vec<f32> = embedding.zip(&spec.scaling.prompt_mean).map(|(value, mean)| value - mean).collect();
-        let std = (centred.iter().map(|value| value * value).sum::<f32>() / width as f32).sqrt().max(1e-9);
-        centred.into_iter().map(|value| 0.4 * value / std).collect()
-    });
+    let width = spec.class_layer.as_ref().map(|layer| layer.embeddings.columns).filter(|&width| width > 0)?;
+    let rows =
+        spec.prompts().into_iter().flat_map(|prompt| prompt.unwrap_or(vec![0.0; width])).map(|value| 0.4 * value);
     Some(upload(&Vec::from_iter(rows), &[-1, width as i64], device))
 }
 

@@ -45,7 +45,10 @@ impl Gallery {
                 Outcome::Found(place) => (true, format!("rank {place}")),
                 Outcome::Late(place) => (false, format!("only rank {place}")),
                 Outcome::Mistaken(other) => (false, format!("said “{}”", vocabulary.predicates[other as usize])),
-                Outcome::Missed => (false, "missed".into()),
+                Outcome::Displaced(other) => (false, format!("only “{}”", vocabulary.predicates[other as usize])),
+                Outcome::Unranked => (false, "ranked too low".into()),
+                Outcome::WrongClass => (false, "wrong class".into()),
+                Outcome::BoxNotFound => (false, "box not found".into()),
             };
             row(truth, relation, hit, note, vocabulary)
         };
@@ -77,19 +80,23 @@ impl Gallery {
 impl Pick {
     fn card(self, photo: RgbImage) -> Result<Card> {
         let [width, height] = self.size.unwrap_or(photo.dimensions().into());
-        let side = PHOTO_SIDE.min(photo.width().max(photo.height()));
-        let small = DynamicImage::from(photo).thumbnail(side, side).into_rgb8();
-        let mut jpeg = Vec::new();
-        JpegEncoder::new_with_quality(&mut jpeg, JPEG_QUALITY)
-            .encode(&small, small.width(), small.height(), ExtendedColorType::Rgb8)
-            .context(&self.image)?;
+        let jpeg = thumbnail(photo, PHOTO_SIDE).map_err(|error| error.within(&self.image))?;
         let Self { image, found, relations, truths, guesses, .. } = self;
-        let jpeg = Value::from_safe_string(BASE64_STANDARD.encode(jpeg));
         Ok(Card(context! { image, jpeg, width, height, found, relations, truths, guesses }))
     }
 }
 
-fn row(scene: &Scene, relation: &Relation, hit: bool, note: String, vocabulary: &Vocabulary) -> Value {
+/// As a JPEG in base 64, with no side longer than `most`.
+pub(super) fn thumbnail(photo: RgbImage, most: u32) -> Result<Value> {
+    let side = most.min(photo.width().max(photo.height()));
+    let (small, mut jpeg) = (DynamicImage::from(photo).thumbnail(side, side).into_rgb8(), Vec::new());
+    JpegEncoder::new_with_quality(&mut jpeg, JPEG_QUALITY)
+        .encode(&small, small.width(), small.height(), ExtendedColorType::Rgb8)
+        .context("writing a JPEG")?;
+    Ok(Value::from_safe_string(BASE64_STANDARD.encode(jpeg)))
+}
+
+pub(super) fn row(scene: &Scene, relation: &Relation, hit: bool, note: String, vocabulary: &Vocabulary) -> Value {
     let [subject, object] = [relation.subject, relation.object].map(|end| {
         let object = scene.objects[end as usize];
         let [x, y, width, height] =

@@ -2,6 +2,7 @@
 
 mod charts;
 mod gallery;
+mod mistakes;
 mod predicates;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ use crate::metrics::{Confusion, Summary};
 use crate::text::percent;
 use charts::Curve;
 pub(crate) use gallery::{Card, Gallery};
+pub(crate) use mistakes::Suspects;
 
 const MIB: f64 = (1 << 20) as f64;
 
@@ -47,7 +49,7 @@ pub(crate) struct Epoch {
 }
 
 /// `runs` has the first of each row of `table`.
-pub(crate) fn render(runs: &[RunReport], table: &Results) -> Result<String> {
+pub(crate) fn render(runs: &[RunReport], table: &Results, suspects: &Suspects) -> Result<String> {
     let settings: Vec<&Settings> = runs.iter().map(|run| &run.settings).filter(|own| !own.is_empty()).collect();
     let differing = comparison::differing(&settings).into_iter().map(|(key, values)| {
         context! { key, values => values.into_iter().map(|value| value.map(ToString::to_string)).collect::<Value>() }
@@ -56,6 +58,7 @@ pub(crate) fn render(runs: &[RunReport], table: &Results) -> Result<String> {
         version => env!("CARGO_PKG_VERSION"),
         style => Value::from_safe_string(include_str!("style.css").into()),
         results => results(runs, table),
+        suspects => suspects.shown(),
         differing => differing.collect::<Value>(),
         charts => training_charts(runs)?,
         runs => runs.iter().enumerate().map(|(index, run)| details(index, run)).collect::<Result<Value>>()?,
@@ -133,6 +136,7 @@ fn details(index: usize, run: &RunReport) -> Result<Value> {
         caveats => run.caveats.iter().collect::<Value>(),
         task => first.and_then(|summary| summary.about.task).map(|task| task.to_string()),
         predicates => first.map(|summary| predicates::recall(run, summary)).transpose()?,
+        breakdown => mistakes::breakdown(&run.summaries),
         confusions => first.map(|summary| predicates::confusions(run, summary)),
         gallery => run.gallery.iter().map(|card| &card.0).collect::<Value>(),
         settings => run.settings.iter().map(|(key, value)| context! { key, value => value.to_string() }).collect::<Value>(),

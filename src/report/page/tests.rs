@@ -54,7 +54,7 @@ fn render(runs: &[RunReport]) -> Result<String> {
         let scores = [(Task::Predcls, run.summaries[0].scores())].into();
         Row::new(run.name.clone(), [(run.name.clone(), Trial { scores, validation: IndexMap::new(), cost: None })])
     };
-    super::render(runs, &Results::new(runs.iter().map(row).collect(), "R@50", |_| true))
+    super::render(runs, &Results::new(runs.iter().map(row).collect(), "R@50", |_| true), &Suspects::default())
 }
 
 #[test]

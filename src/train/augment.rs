@@ -1,0 +1,191 @@
+//! Deciding, before the first step, what a run does to its training images.
+
+use super::cross_validation::{folds, train_briefly};
+use super::facts::Knowledge;
+use crate::batch::{Augmentation, Facts};
+use crate::cache::{LabelledCache, Signatures};
+use crate::device::Device;
+use crate::error::{Result, bail};
+use crate::infer::{Evaluation, Ranker};
+use crate::metrics::{Protocol, Rules, mark_relations};
+use crate::model::ModelSpec;
+use crate::progress::Progress;
+use crate::scene::{Scene, VAL};
+use crate::settings::{Settings, When};
+use crate::text::{count, few};
+
+/// Noise is at its strongest up to the first number of distinct images, and fades to nothing at the second.
+const NOISY: [f64; 2] = [40.0, 300.0];
+
+/// Noise takes more steps to learn through, so an epoch then shows about so many images, but none more than so often.
+const SHOWN: usize = 110;
+const MOST_PASSES: usize = 6;
+
+/// A run with fewer images or epochs is too slight to try anything for.
+const LEAST_IMAGES: usize = 16;
+const LEAST_EPOCHS: usize = 5;
+
+/// A trial trains on at most so many images, for at most so many steps a fold, and ends with the fold that brings the
+/// scored images to so many.
+const TRIAL_IMAGES: usize = 1000;
+const TRIAL_STEPS: usize = 300;
+const SCORED: usize = 200;
+
+pub(super) struct Chooser<'a> {
+    pub spec: &'a ModelSpec,
+    pub data: &'a LabelledCache,
+    pub images: &'a [usize],
+    pub signatures: &'a Signatures,
+    pub device: &'a Device,
+    pub progress: &'a dyn Progress,
+}
+
+impl Chooser<'_> {
+    pub fn choose(&self) -> Result<Augmentation> {
+        let (Self { spec, progress, .. }, labels) = (self, self.data.labels());
+        let (asked, kind) = (&spec.settings.augmentation, &spec.settings.head.kind);
+        let [mirror, inverse, noise] = [asked.mirror, asked.inverse, asked.noise]
+            .map(|when| if when == When::Auto && !spec.head.is_augmented() { When::Never } else { when });
+        if noise == When::Always && !spec.head.is_augmented() {
+            bail!("augmentation.noise is always, and the {kind} head takes no noise"; "set it to never");
+        }
+        if mirror == When::Always && spec.cells() > 0 {
+            bail!("augmentation.mirror is always, and the {kind} head reads a grid of features, which has no mirror image"; "set it to never");
+        }
+        let scenes = self.images.iter().map(|&image| labels.scene(image));
+        let Knowledge { facts, sided } = Knowledge::new(&spec.settings.predicates, &spec.vocabulary, scenes)?;
+        if [mirror, inverse] != [When::Never; 2] && facts != Facts::default() {
+            progress.note(&describe(&facts));
+        }
+        if mirror != When::Never && !sided.is_empty() {
+            let cause = format!("these depend on the side, and swap with nothing: {}", few(&sided, 10));
+            let help = "predicates.mirror pairs them, and a predicate that stays as it is pairs with itself";
+            if mirror == When::Always {
+                bail!("augmentation.mirror is always, but {cause}"; "{help}");
+            }
+            progress.note(&format!("not mirroring, since {cause}; {help}"));
+        }
+
+        let has_inverses = !facts.inverse.is_empty() || !facts.symmetric.is_empty();
+        let mut chosen = Augmentation {
+            predicates: facts,
+            mirror: mirror != When::Never && sided.is_empty() && spec.settings.head.spatial,
+            inverse: inverse == When::Always,
+            ..Default::default()
+        };
+        let can_try = self.images.len() >= LEAST_IMAGES && spec.settings.epochs >= LEAST_EPOCHS;
+        let (noisy, mut trials) = (self.with_noise(&chosen, noise), Trials { chooser: self, done: Vec::new() });
+        if noise == When::Always
+            || noise == When::Auto
+                && can_try
+                && noisy.noise > 0.0
+                && trials.gain("noise", &chosen, &noisy)?.is_no_loss()
+        {
+            chosen = noisy;
+        }
+        let inverted = Augmentation { inverse: true, ..chosen.clone() };
+        if inverse == When::Auto && can_try && has_inverses && trials.gain("inverses", &chosen, &inverted)?.is_clear() {
+            chosen = inverted;
+        }
+        let used =
+            [(chosen.mirror, "mirrored boxes"), (chosen.inverse, "inverse relations"), (chosen.noise > 0.0, "noise")];
+        let used = Vec::from_iter(used.into_iter().filter_map(|(on, what)| on.then_some(what)));
+        if !used.is_empty() {
+            progress.note(&format!("training with {}", used.join(", ")));
+        }
+        Ok(chosen)
+    }
+
+    fn with_noise(&self, plain: &Augmentation, when: When) -> Augmentation {
+        if when == When::Never {
+            return plain.clone();
+        }
+        let distinct = self.data.labels().sets(self.images, Some(self.signatures), false).len() as f64;
+        let knob = |name: &str, default: f64| std::env::var(name).map_or(default, |v| v.parse().unwrap());
+        let noise = knob("K_NOISE", ((NOISY[1] / distinct).ln() / (NOISY[1] / NOISY[0]).ln()).clamp(0.0, 1.0));
+        let passes = knob("K_PASSES", SHOWN.div_ceil(self.images.len()).min(MOST_PASSES) as f64) as usize;
+        Augmentation { noise, passes, ..plain.clone() }
+    }
+
+    /// The R@50 of some training images, each by a model that was trained so on the other folds.
+    fn recalls(&self, augmentation: &Augmentation) -> Result<Vec<f64>> {
+        let (data, settings) = (self.data, &self.spec.settings);
+        let images = Vec::from_iter(self.images.iter().copied().step_by(self.images.len().div_ceil(TRIAL_IMAGES)));
+        let mut recalls = Vec::new();
+        for (scored, others) in folds(data.labels(), &images, self.signatures) {
+            let shown = others.repeat(augmentation.passes);
+            let epochs = TRIAL_STEPS.div_ceil(shown.len().div_ceil(settings.batch_size)).min(settings.epochs);
+            let spec = ModelSpec::for_training(Settings { epochs, ..settings.clone() }, data, &others)?
+                .augmented(augmentation);
+            let mut learner = train_briefly(&spec, data, &shown, self.device, self.progress)?;
+            let ranker = Ranker { depth: 50, ..Ranker::new(&spec, &learner.model) };
+            let rules = Rules::new(Protocol::Vg, None)?;
+            let mut observe = |truth: &Scene, predicted: Option<&Scene>| {
+                let (marks, relations) = mark_relations(truth, predicted.unwrap_or(&Scene::default()));
+                recalls.push(marks.iter().filter(|&&hit| hit).count() as f64 / relations.max(1) as f64);
+            };
+            let evaluation = Evaluation { ranker: &ranker, data, images: &scored, split: VAL, rules, seen: None };
+            evaluation.run(spec.tasks()[0], &mut learner.limit, &mut observe, &())?;
+            self.progress.advance(1);
+            if recalls.len() >= SCORED {
+                break;
+            }
+        }
+        Ok(recalls)
+    }
+}
+
+/// The recalls of each augmentation that has been tried.
+struct Trials<'a> {
+    chooser: &'a Chooser<'a>,
+    done: Vec<(Augmentation, Vec<f64>)>,
+}
+
+/// A mean difference in recall over images, and its standard error.
+struct Gain(f64, f64);
+
+impl Gain {
+    fn is_clear(&self) -> bool {
+        self.0 > self.1
+    }
+
+    fn is_no_loss(&self) -> bool {
+        self.0 >= -self.1
+    }
+}
+
+impl Trials<'_> {
+    fn recalls(&mut self, augmentation: &Augmentation) -> Result<Vec<f64>> {
+        if let Some((_, recalls)) = self.done.iter().find(|(tried, _)| tried == augmentation) {
+            return Ok(recalls.clone());
+        }
+        let recalls = self.chooser.recalls(augmentation)?;
+        self.done.push((augmentation.clone(), recalls.clone()));
+        Ok(recalls)
+    }
+
+    fn gain(&mut self, what: &str, without: &Augmentation, with: &Augmentation) -> Result<Gain> {
+        let progress = self.chooser.progress;
+        progress.begin(&format!("trying {what}"), 8, "folds");
+        let (without, with) = (self.recalls(without)?, self.recalls(with)?);
+        progress.end();
+        let gains = Vec::from_iter(with.iter().zip(without).map(|(with, without)| with - without));
+        let images = gains.len() as f64;
+        let mean = gains.iter().sum::<f64>() / images;
+        let error =
+            (gains.iter().map(|gain| (gain - mean).powi(2)).sum::<f64>() / (images - 1.0).max(1.0) / images).sqrt();
+        let (points, images) = (100.0 * mean, count(gains.len(), "image"));
+        progress.note(&format!(
+            "with {what}, cross-validated R@50 changes by {points:+.1} ± {:.1} on {images}",
+            100.0 * error
+        ));
+        Ok(Gain(mean, error))
+    }
+}
+
+/// As settings, so that a correction can start from it.
+fn describe(Facts { mirror, inverse, symmetric }: &Facts) -> String {
+    format!(
+        "assuming that predicates.mirror = {mirror:?}, predicates.inverse = {inverse:?} and predicates.symmetric = {symmetric:?}; set any to correct it"
+    )
+}

@@ -1,0 +1,153 @@
+//! Brief trainings on folds of the training images, and having each label judged by a model that did not train on it.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::learner::Learner;
+use super::{TrainOptions, fit, layers, plan};
+use crate::batch::Share;
+use crate::cache::{LabelledCache, Labels, Signatures};
+use crate::device::{Device, guard};
+use crate::error::{Error, ErrorKind, Result};
+use crate::infer::{Question, Ranker};
+use crate::metrics::Judged;
+use crate::model::ModelSpec;
+use crate::progress::Progress;
+use crate::scene::{Scene, TRAIN, Task, name_hash};
+use crate::text::{count, grouped};
+
+const FOLDS: usize = 4;
+
+/// Fewer images teach a model too little to judge by. Of more, these many are taken, evenly spaced.
+const LEAST_IMAGES: usize = 16;
+const MOST_IMAGES: usize = 10_000;
+
+/// Each fold's model is the default head without augmentation, trained for about so many steps, but for no more than so many epochs.
+const STEPS: usize = 600;
+const MOST_EPOCHS: usize = 30;
+
+/// Trains in memory, without validation, and ends with the running mean of the weights.
+pub(super) fn train_briefly(
+    spec: &ModelSpec,
+    data: &LabelledCache,
+    images: &[usize],
+    device: &Device,
+    progress: &dyn Progress,
+) -> Result<Learner> {
+    let loader = spec.loader(data, images);
+    let mut learner = fit::fit(spec, loader, device, &())?;
+    let (limit, rows, resident) = (learner.limit, learner.resident_rows(), learner.resident());
+    for epoch in 0..spec.settings.epochs {
+        let assemble = |shares: &[Share]| plan(spec, shares, limit, rows.as_deref());
+        loader.read_ahead(epoch * loader.steps_per_epoch(), assemble, |groups| {
+            guard(|| {
+                for group in groups {
+                    if progress.should_stop() {
+                        return Err(Error::of(ErrorKind::Interrupted, "interrupted"));
+                    }
+                    for upload in group? {
+                        let (inputs, micro_batches) = upload.prepare(spec, &learner.model, resident.as_deref());
+                        for micro_batch in micro_batches {
+                            let position = micro_batch.position;
+                            learner.accumulate(spec, &inputs, micro_batch)?;
+                            position.ends_step.then(|| learner.update(position)).transpose()?;
+                        }
+                    }
+                }
+                Ok(())
+            })
+        })?;
+    }
+    guard(|| {
+        learner.optimizer.swap_average(&learner.model.parameters);
+        Ok(learner)
+    })
+}
+
+/// The default recipe, for a brief training on so many images.
+fn brief_recipe(images: usize) -> TrainOptions {
+    let epochs = STEPS.div_ceil(images.div_ceil(8)).min(MOST_EPOCHS);
+    TrainOptions { epochs: Some(epochs), ..Default::default() }
+}
+
+/// Each fold of at least two `images`, with all the others. Groups and near-duplicates stay in one fold.
+pub(super) fn folds(labels: &Labels, images: &[usize], signatures: &Signatures) -> Vec<(Vec<usize>, Vec<usize>)> {
+    let mut sets = labels.sets_to_hold_out(images, signatures, 1.0 / (3 * FOLDS) as f64);
+    if sets.len() == 1 {
+        sets = images.chunks(images.len().div_ceil(FOLDS)).map(Vec::from).collect();
+    }
+    sets.sort_by_key(|set| (std::cmp::Reverse(set.len()), name_hash("fold", &labels.names()[set[0]])));
+    let mut folds = vec![BTreeSet::new(); FOLDS.min(sets.len())];
+    for set in sets {
+        folds
+            .iter_mut()
+            .min_by_key(|fold| fold.len())
+            .into_iter()
+            .for_each(|smallest| smallest.extend(set.iter().copied()));
+    }
+    folds.iter().map(|fold| images.iter().partition(|image| fold.contains(image))).collect()
+}
+
+/// Empty, with a note of why, where the labels cannot be judged.
+pub(crate) fn judge_labels(data: &LabelledCache, device: &Device, progress: &dyn Progress) -> Result<Vec<Judged>> {
+    let (labels, layout) = (data.labels(), data.cache().header().layout());
+    let mut images = labels.images_of(TRAIN);
+    images.retain(|&image| data.has_features(image) && labels.relation_count(image) > 0);
+    if images.len() < LEAST_IMAGES || layout.width > 0 && !layout.annotated {
+        progress.note(&format!(
+            "no label is checked: that takes {LEAST_IMAGES} training images whose annotated boxes are cached"
+        ));
+        return Ok(Vec::new());
+    }
+    if images.len() > MOST_IMAGES {
+        let all = grouped(images.len());
+        images = images.iter().copied().step_by(images.len().div_ceil(MOST_IMAGES)).collect();
+        progress.note(&format!("checking the labels of {}, evenly spaced among {all}", count(images.len(), "image")));
+    }
+    let signatures = Signatures::of(data);
+    let alike = labels.sets(&images, Some(&signatures), false);
+    let alike: HashMap<usize, usize> = alike.iter().flat_map(|set| set.iter().map(|&image| (image, set[0]))).collect();
+    let (folds, mut judged) = (folds(labels, &images, &signatures), Vec::new());
+    progress.begin("checking the training labels", folds.len() as u64, "folds");
+    for (fold, others) in folds {
+        let spec = ModelSpec::for_training(layers(&brief_recipe(others.len()), None)?.resolve()?, data, &others)?;
+        let learner = train_briefly(&spec, data, &others, device, progress)?;
+        let ranker =
+            Ranker { per_pair: vec![usize::MAX], depth: usize::MAX >> 1, ..Ranker::new(&spec, &learner.model) };
+        for image in fold {
+            let example = data.example(image)?.expect("it has features");
+            let ends =
+                example.scene.relations.iter().flat_map(|one| [[one.subject, one.object], [one.object, one.subject]]);
+            let related = Some(Vec::from_iter(BTreeSet::from_iter(ends)));
+            let question = Question { related, ..ranker.question(Task::Predicate, &example, Ok)? };
+            let answer = guard(|| Ok(ranker.answer(&[question], learner.limit).remove(0).head))?;
+            judged.extend(judge(&example.scene, &answer, [image, alike[&image]], spec.vocabulary.predicates.len()));
+        }
+        progress.advance(1);
+    }
+    progress.end();
+    Ok(judged)
+}
+
+/// `answer` has every predicate of each labelled pair, in both directions.
+fn judge(truth: &Scene, answer: &Scene, [image, first_alike]: [usize; 2], predicates: usize) -> Vec<Judged> {
+    let (mut chances, mut seen) = (HashMap::new(), BTreeSet::new());
+    for one in &answer.relations {
+        let own = chances.entry([one.subject, one.object]).or_insert_with(|| vec![0.0; predicates]);
+        own[one.predicate as usize] = one.score.unwrap_or(0.0) as f32;
+    }
+    let labels = truth
+        .relations
+        .iter()
+        .filter(|one| one.subject != one.object && seen.insert([one.subject, one.predicate, one.object]));
+    let judged = labels.filter_map(|&relation| {
+        Some(Judged {
+            image,
+            relation,
+            group: truth.group.clone(),
+            repeats: (first_alike, truth.names(&relation)),
+            chances: chances.get(&[relation.subject, relation.object])?.clone(),
+            backwards: chances.get(&[relation.object, relation.subject])?[relation.predicate as usize],
+        })
+    });
+    judged.collect()
+}

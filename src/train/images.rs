@@ -1,0 +1,96 @@
+//! Choosing the images to train on and to validate on, and saying what stands in the way of trusting the second.
+
+use indexmap::IndexMap;
+
+use crate::cache::{LabelledCache, Signatures};
+use crate::error::{Result, bail};
+use crate::progress::Progress;
+use crate::run::{Run, usable};
+use crate::scene::{Cause, Dropped, TEST, VAL, is_held_out};
+use crate::settings::Validation;
+use crate::text::{count, few, grouped};
+
+pub(super) struct Images {
+    /// Those of train and of val, whether or not they serve.
+    pub all: (Vec<usize>, Vec<usize>),
+    pub trained: Vec<usize>,
+    pub held_out: Vec<usize>,
+    /// For val and test: how many have a near-duplicate among those trained on.
+    pub near_duplicates: IndexMap<&'static str, usize>,
+    pub signatures: Signatures,
+}
+
+impl Images {
+    /// A run that has `begun` keeps its own division.
+    pub fn choose(
+        data: &LabelledCache,
+        validation: &Validation,
+        begun: Option<&Run>,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let (labels, signatures) = (data.labels(), Signatures::of(data));
+        let all = match begun {
+            Some(run) => run.divide(data),
+            None if validation.keep_together => {
+                let held_out = labels.hold_out(&signatures, validation.share);
+                labels.train_and_val(|image| held_out[image])
+            }
+            None => labels.train_and_val(|image| is_held_out(&labels.names()[image], validation.share)),
+        };
+        let (trained, held_out) = usable(data, all.clone());
+        if trained.is_empty() {
+            bail!(
+                "there is nothing to train on: no image of the train split has both relations and features";
+                "the labels' splits are {}; `relcache inspect {}` counts them", few(labels.split_names(), 10), data.cache().dir().display()
+            );
+        }
+        let left_out = match all.0.len() - trained.len() {
+            0 => String::new(),
+            some => format!(" ({some} more have no relations or no features)"),
+        };
+        let validating = match held_out.len() {
+            0 => "nothing is held out for validation, so the last epoch is kept".into(),
+            some if some < validation.least_images => {
+                format!(
+                    "validating on {}, which are too few to pick an epoch, so the last is kept",
+                    count(some, "image")
+                )
+            }
+            some => format!("validating on {}", count(some, "image")),
+        };
+        progress.note(&format!("training on {}{left_out}; {validating}", count(trained.len(), "image")));
+
+        let near = |(split, images): (&'static str, &Vec<usize>)| {
+            let near = signatures.near(images, &trained);
+            if !near.is_empty() {
+                let (some, all) = (grouped(near.len()), count(images.len(), "image"));
+                let names = few(near.iter().map(|&image| &labels.names()[image]), 3);
+                progress.warn(&format!(
+                    "{some} of the {all} of {split} are near-duplicates of training images, so figures on them may say too much: {names}"
+                ));
+            }
+            (split, near.len())
+        };
+        let near_duplicates = [(VAL, &held_out), (TEST, &labels.images_of(TEST))].map(near).into();
+        Ok(Self { all, trained, held_out, near_duplicates, signatures })
+    }
+
+    pub fn used(&self) -> impl Iterator<Item = usize> {
+        self.trained.iter().chain(&self.held_out).copied()
+    }
+
+    /// What was left out of the labels, and of the training split.
+    pub fn dropped(&self, data: &LabelledCache) -> Dropped {
+        let mut dropped = data.dropped.clone();
+        for &image in &self.all.0 {
+            let scene = data.labels().scene(image);
+            let loops = scene.relations.iter().filter(|relation| relation.subject == relation.object).count();
+            match (data.has_features(image), scene.relations.len()) {
+                (false, relations) => dropped.add(Cause::NoFeatures, scene.objects.len(), relations),
+                (true, 0) => dropped.add(Cause::NoRelations, scene.objects.len(), 0),
+                (true, _) => dropped.add(Cause::SelfRelation, 0, loops),
+            }
+        }
+        dropped
+    }
+}
