@@ -59,7 +59,9 @@ def video(trial: Trial) -> dict[str, float]:
         for thing in shaken["objects"]:
             x1, y1, x2, y2 = thing["box"]
             sides = [x2 - x1, y2 - y1] * 2
-            thing["box"] = [max(0, trial.random.gauss(at, SHAKE * by)) for at, by in zip(thing["box"], sides, strict=True)]
+            thing["box"] = [
+                max(0, trial.random.gauss(at, SHAKE * by)) for at, by in zip(thing["box"], sides, strict=True)
+            ]
         return shaken | {"image": f"{trial.random.getrandbits(64):x}.jpg"}
 
     trial.train = [frame(scene) for scene in trial.train for _ in range(FRAMES)]

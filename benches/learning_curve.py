@@ -1,4 +1,4 @@
-"""Trains on a few of a cache's training images, over several draws, and prints predcls R@50 for each way of training."""
+"""Trains on several draws of a few of a cache's training images, and prints predcls R@50 for each way of training."""
 
 import argparse
 import json
@@ -15,7 +15,7 @@ from harness.process import Figures, run
 
 FIRST_RELEASE = (
     "--set augmentation.mirror=never --set augmentation.inverse=never --set augmentation.noise=never "
-    "--set validation.keep_together=false --set validation.least_images=0"
+    "--set validation.keep_together=false --set validation.tolerance=0"
 )
 # With --tune, so many training images are scored, and no draw has any of them.
 SCORED = 300

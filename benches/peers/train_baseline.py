@@ -1,7 +1,7 @@
 """Repeats in PyTorch what `relcache measure record` wrote of a run of one of the field's heads.
 
-With --check, it prints how far its logits, losses, gradients and optimiser are from relcache's, which needs a run without
-dropout. Otherwise it trains for the recorded epoch, from batches that are ready in memory, and prints its speed.
+With --check, it prints how far its logits, losses, gradients and optimiser are from relcache's, which needs a run
+without dropout. Otherwise it trains for the recorded epoch, from batches ready in memory, and prints its speed.
 """
 
 import argparse

@@ -51,7 +51,7 @@ def main() -> None:
             for start in range(0, size, PASS):
                 outputs = Outputs(*detector(pixels[start : start + PASS].to(device, non_blocking=True).to(dtype)))
                 for index, photo in enumerate(photos[start : start + PASS]):
-                    image = {key: column.numpy() for key, column in stored(photo, outputs, index, False).items()}
+                    image = {key: column.numpy() for key, column in stored(photo, outputs, index, "owlvit").items()}
                     samples.append(sampler(image, annotations[start + index]))
         trainer.step(collate(samples))
 

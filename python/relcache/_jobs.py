@@ -54,7 +54,8 @@ def extract(
 def _labelled(cache: Cache | StrPath | None, labels: StrPath | None, map: StrPath | None) -> dict[str, Path | None]:
     """A `Cache` brings its own labels and map, unless others are named."""
     if isinstance(cache, Cache):
-        cache, labels, map = cache.path, labels or cache._labels, map or cache._map
+        labels, map = labels or cache._labels, map or cache._map
+        cache = cache.path
     return {key: optional_path(path) for key, path in {"cache": cache, "labels": labels, "map": map}.items()}
 
 

@@ -152,7 +152,9 @@ fn one_to_one_takes_matched_detections_and_every_true_predicate_of_the_annotated
     assert_eq!(sample.detections_matched, [true, false, true, false]);
     assert_eq!((&sample.detected.rows, &sample.detected.labels), (&vec![0, 2], &vec![0, 1]));
     assert!(sample.detected.pairs.is_empty());
-    assert_eq!(sample.triplets, [[0, RIDES, 1], [0, FEEDS, 1], [0, WEARS, 2]]);
+    let example = Example { scene: scene(), image: shard.image(0), rows: vec![0, 1, 2] };
+    let counted = sampler(Sampling::default(), 0, 32).at_step(7, example, 0, 0).triplets;
+    assert_eq!(counted, [[0, RIDES, 1], [0, FEEDS, 1], [0, WEARS, 2]]);
 
     let sample = draw(&shard, &sampler(Sampling::default(), 1, 32), 0);
     assert_eq!(pairs(&sample.detected), [expected[0], expected[2]]);

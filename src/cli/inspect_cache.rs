@@ -153,7 +153,7 @@ fn print(findings: &Findings, cache: &Cache, verified: bool) -> Result<()> {
     match &findings.near_duplicates {
         Some(splits) if !splits.is_empty() => {
             let counts = Vec::from_iter(splits.iter().map(|(split, near)| format!("{} in {split}", grouped(near))));
-            output::line(printable(&format!("\nnear-duplicates of images in train: {}", counts.join(", "))))?;
+            output::line(format!("\nnear-duplicates of images in train: {}", printable(&counts.join(", "))))?;
         }
         None if findings.images > MOST_COMPARED && !verified => {
             output::line("\n--verify also looks for near-duplicates")?

@@ -133,7 +133,7 @@ pub(crate) struct Validation {
     #[serde(default)]
     pub keep_together: bool,
     #[serde(default)]
-    pub least_images: usize,
+    pub tolerance: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -217,6 +217,7 @@ impl Settings {
             share("optimizer.average", self.optimizer.average),
             size("optimizer.clip", self.optimizer.clip),
             share("validation.share", self.validation.share),
+            size("validation.tolerance", self.validation.tolerance),
             ("validation.metric", metric, "R, mR, ngR, ngmR or F1, then @20, @50 or @100"),
             ("ranking.logit_adjustment", (0.0..=4.0).contains(&self.ranking.logit_adjustment), "0 to 4"),
             size("run.checkpoint_seconds", self.run.checkpoint_seconds),

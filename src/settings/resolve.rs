@@ -20,7 +20,7 @@ pub(crate) const SETTINGS_NOTE: &str =
 const NEWER_KEYS: [&str; 9] = [
     "ranking.object_labels",
     "validation.keep_together",
-    "validation.least_images",
+    "validation.tolerance",
     "predicates.mirror",
     "predicates.inverse",
     "predicates.symmetric",

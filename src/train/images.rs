@@ -50,12 +50,6 @@ impl Images {
         };
         let validating = match held_out.len() {
             0 => "nothing is held out for validation, so the last epoch is kept".into(),
-            some if some < validation.least_images => {
-                format!(
-                    "validating on {}, which are too few to pick an epoch, so the last is kept",
-                    count(some, "image")
-                )
-            }
             some => format!("validating on {}", count(some, "image")),
         };
         progress.note(&format!("training on {}{left_out}; {validating}", count(trained.len(), "image")));

@@ -64,8 +64,9 @@ fn step(spec: &ModelSpec, data: &LabelledCache, mut learner: Learner) -> Step {
     }
 }
 
+/// Relative for values above 1, such as the sums of a running mean.
 fn largest_gap(a: &[f32], b: &[f32]) -> f32 {
-    a.iter().zip(b).map(|(a, b)| (a - b).abs()).max_by(f32::total_cmp).unwrap()
+    a.iter().zip(b).map(|(a, b)| (a - b).abs() / a.abs().max(1.0)).max_by(f32::total_cmp).unwrap()
 }
 
 #[test]

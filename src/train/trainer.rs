@@ -213,8 +213,9 @@ impl<'a> Trainer<'a> {
         let metric = &self.run.spec.settings.validation.metric;
         let scores: Vec<f64> = validation.values().filter_map(|figures| figures.get(metric).copied()).collect();
         let score = (!scores.is_empty()).then(|| scores.iter().sum::<f64>() / scores.len() as f64);
-        let too_few = self.held_out.len() < self.run.spec.settings.validation.least_images;
-        let best = too_few || self.state.history.iter().all(|earlier| earlier.validation_score <= score);
+        // On a few dozen images, the best of many epochs is mostly the luckiest.
+        let noise = self.run.spec.settings.validation.tolerance / (self.held_out.len().max(1) as f64).sqrt();
+        let best = self.state.history.iter().all(|earlier| earlier.validation_score <= score.map(|own| own + noise));
         if best {
             save_head(&self.run.dir, &self.learner.model.parameters, &weights?, epoch)?;
         }

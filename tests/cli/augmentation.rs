@@ -47,11 +47,18 @@ fn inverses_are_used_where_cross_validation_gains_by_them() {
     assert_says(&ran.stderr, &["with inverses, cross-validated R@50 changes by -"]);
     assert_eq!(serde_json::from_str::<Value>(&ran.stdout).unwrap()["augmentation"]["inverse"], false);
 
-    // With few labels that say `below`, most of what can be known of it is in those that say `above`.
-    let mut scarce = without("below");
-    scarce[..20].clone_from_slice(&scenes[..20]);
-    let sandbox = cached(&scarce, "");
-    assert_eq!(sandbox.json(&format!("{train} --run right"))["augmentation"]["inverse"], true);
+    // Twelve pairs of classes have predicates of their own. Each `below` is used once, so when it is held out, only its
+    // inverse can teach it.
+    let meeting = |i: usize| {
+        let (pair, subject) = (i / 2 % 12, if i < 24 { i % 2 } else { 0 });
+        let objects = ["a", "b"].map(|side| json!({"label": format!("{side}{pair}"), "box": [0, 0, 9 + i, 9]}));
+        let predicate = format!("{} {pair}", ["above", "below"][subject]);
+        let relations = [json!({"subject": subject, "predicate": predicate, "object": 1 - subject})];
+        json!({"image": format!("{i}.png"), "split": "train", "width": 99, "height": 9, "objects": objects, "relations": relations})
+    };
+    let sandbox = cached(&Vec::from_iter((0..64).map(meeting)), "");
+    let train = format!("{TRAIN} --epochs 30 --set head.dropout=0 --set augmentation.noise=never --run right");
+    assert_eq!(sandbox.json(&train)["augmentation"]["inverse"], true);
 }
 
 #[test]
@@ -99,4 +106,23 @@ fn what_boxes_taught_crosses_to_another_detector() {
 
     sandbox.ok("train --cache boxes --run motifs --config motifs --epochs 1");
     sandbox.fails("train --cache cache --run third --config motifs --init motifs", &["do not fit"]);
+}
+
+#[test]
+fn an_earlier_epoch_is_kept_only_if_it_is_better_by_more_than_noise() {
+    // Validation has every predicate the wrong way round, so it gets worse as training goes on.
+    let mut scenes = Vec::from_iter((0..100).map(scene));
+    for scene in scenes.iter_mut().filter(|scene| scene["split"] == "test") {
+        scene["split"] = json!("val");
+        for relation in relations(scene) {
+            (relation["subject"], relation["object"]) = (relation["object"].clone(), relation["subject"].clone());
+        }
+    }
+    let sandbox = cached(&scenes, "");
+    let train = "train --cache cache --epochs 4 --set head.width=16 --set augmentation.noise=never";
+    let kept = ["0.25", "9"].map(|tolerance| {
+        let options = format!("--set optimizer.learning_rate=0.005 --set validation.tolerance={tolerance}");
+        sandbox.json(&format!("{train} --run {tolerance} {options}"))["best_epoch"].as_u64().unwrap()
+    });
+    assert!(kept[0] < 4 && kept[1] == 4, "{kept:?}: {:?}", log(&sandbox, "9"));
 }

@@ -210,7 +210,7 @@ fn a_run_remembers_its_map_for_the_labels_and_for_the_detector() {
         "map.toml",
         "[classes]\nlamp = 'light'\n[predicates]\nwarms = 'lights'\ncools = 'lights'\nbelow = false\n",
     );
-    let report = lab.train("a", "none", "--epochs 10 --map map.toml");
+    let report = lab.train("a", "none", "--epochs 40 --map map.toml");
     assert!(report["dropped"]["mapped"]["relations"].as_u64() > Some(0));
     lab.write("graphs.jsonl", lab.ok("predict --run a data --boxes found.jsonl").stdout);
     let scored = lab.json("score graphs.jsonl --truth a-cache --map map.toml");
@@ -219,5 +219,5 @@ fn a_run_remembers_its_map_for_the_labels_and_for_the_detector() {
     assert_eq!(json!([about["classes"], about["predicates"]]), json!([["crate", "light"], ["above", "lights"]]));
     let evaluated = lab.json("eval --run a")["sgdet"].take();
     assert_eq!([&evaluated["about"]["AP50"], &evaluated["R@50"], &scored["R@50"]], [1.0; 3]);
-    assert_eq!(lab.json("train --cache a-cache --run a --resume")["epochs"], 10);
+    assert_eq!(lab.json("train --cache a-cache --run a --resume")["epochs"], 40);
 }

@@ -76,7 +76,7 @@ fn a_run_says_its_settings_and_their_sources_and_can_be_repeated_from_its_own() 
 #[test]
 fn the_test_split_has_no_say_and_the_best_epoch_is_kept() {
     let (sandbox, mut scenes) = cached(64);
-    let train = "train --cache cache --epochs 6 --set validation.share=0.3 --set validation.least_images=1 --set optimizer.learning_rate=0.02";
+    let train = "train --cache cache --epochs 6 --set validation.share=0.3 --set validation.tolerance=0 --set optimizer.learning_rate=0.02";
     let trained = sandbox.json(&format!("{train} --run a"));
     let scores: Vec<f64> = log(&sandbox, "a").iter().map(|epoch| epoch["validation_score"].as_f64().unwrap()).collect();
     let best = trained["best_epoch"].as_u64().unwrap() as usize - 1;

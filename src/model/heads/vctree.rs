@@ -206,7 +206,8 @@ impl Cell {
     /// A level's outputs and memories. `near` is its nodes' neighbours', side by side, unless none has any.
     fn step(&self, (gates, highway): &(Tensor, Tensor), near: Option<[Tensor; 2]>) -> [Tensor; 2] {
         let gates = near.as_ref().map_or(gates.shallow_clone(), |[outputs, _]| self.from_state.add_to(gates, outputs));
-        let parts = gates.split_with_sizes([(3 + self.neighbours) * self.width, self.width], 1);
+        // Mixed precision gives the product in bfloat16, and the state stays in f32.
+        let parts = gates.to_kind(Kind::Float).split_with_sizes([(3 + self.neighbours) * self.width, self.width], 1);
         let gates =
             parts[0].sigmoid().split_with_sizes([self.width, self.width, self.width, self.neighbours * self.width], 1);
         let fresh = &gates[0] * parts[1].tanh();
