@@ -67,6 +67,8 @@ class Dataset:
         box_frame: str | None = None,
         classes: Sequence[str] = (),
         map: StrPath | None = None,
+        group_by: str | None = None,
+        group_pattern: str | None = None,
         top_classes: int | None = None,
         top_predicates: int | None = None,
     ) -> None:
@@ -81,6 +83,8 @@ class Dataset:
             "box_frame": box_frame,
             "classes": names("classes", classes),
             "map": optional_path(map),
+            "group_by": group_by,
+            "group_pattern": group_pattern,
             "top_classes": optional_whole("top_classes", top_classes, 1),
             "top_predicates": optional_whole("top_predicates", top_predicates, 1),
         }

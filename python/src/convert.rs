@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use serde::Serialize;
 
 use crate::cache::{Part, Source};
-use crate::dataset::{self, Dataset, ReadOptions};
+use crate::dataset::{self, Dataset, GroupBy, ReadOptions};
 use crate::error::{Error, ErrorKind, Result};
 use crate::progress::Progress;
 use crate::scene::NameMap;
@@ -85,6 +85,10 @@ pub(super) struct DatasetArguments {
     #[pyo3(default)]
     map: Option<PathBuf>,
     #[pyo3(default)]
+    group_by: Option<String>,
+    #[pyo3(default)]
+    group_pattern: Option<String>,
+    #[pyo3(default)]
     top_classes: Option<NonZeroUsize>,
     #[pyo3(default)]
     top_predicates: Option<NonZeroUsize>,
@@ -111,6 +115,7 @@ impl DatasetArguments {
             box_frame: optional_choice("box_frame", self.box_frame.as_deref())?,
             boxes_suffice: false,
             map,
+            group_by: GroupBy::new(self.group_by.as_deref(), self.group_pattern.as_deref())?,
             classes: self.classes,
             top_classes: self.top_classes.map(NonZeroUsize::get),
             top_predicates: self.top_predicates.map(NonZeroUsize::get),

@@ -1,4 +1,5 @@
 import errno
+import json
 import pickle
 import resource
 import signal
@@ -164,3 +165,16 @@ def test_a_pickled_writer_goes_on(tmp_path, dataset):
     writer = relcache.Writer(tmp_path, labels=dataset, detector="lab")
     writer.add("00.png", **detect(writer.dataset["00.png"]))
     assert len(pickle.loads(pickle.dumps(writer)).missing()) == 59
+
+
+def test_a_split_that_relcache_makes_divides_no_group(dataset):
+    scenes = [json.loads(line) for line in dataset.read_text().splitlines()]
+    unsplit = dataset.with_name("unsplit.jsonl")
+    unsplit.write_text("\n".join(json.dumps({k: v for k, v in scene.items() if k != "split"}) for scene in scenes))
+
+    def pairs(**options):
+        return {(image.name[1], image.split) for image in relcache.Dataset(unsplit, **options)}
+
+    assert len(pairs(group_pattern=r"^\d(\d)")) == 10 < len(pairs())
+    with pytest.raises(relcache.Error, match="no regular expression"):
+        pairs(group_pattern="(")

@@ -3,8 +3,6 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use regex::Regex;
-
 use crate::dataset::{Format, GroupBy, ReadOptions, read_map};
 use crate::error::{Result, bail};
 use crate::scene::{BoxFormat, BoxFrame, BoxUnits, Exif};
@@ -41,7 +39,7 @@ pub(super) struct DatasetArgs {
     group_by: Option<String>,
     /// A regular expression whose capture in an image's name is its group, such as '^(.*)_\d+\.jpg'
     #[arg(long, value_name = "REGEX", conflicts_with = "group_by")]
-    group_pattern: Option<Regex>,
+    group_pattern: Option<String>,
     /// Keep only the N most frequent classes
     #[arg(long, value_name = "N")]
     top_classes: Option<NonZeroUsize>,
@@ -74,10 +72,8 @@ impl DatasetArgs {
     }
 
     pub fn options(&self) -> Result<ReadOptions> {
-        let named =
-            |key: &String| if key.eq_ignore_ascii_case("folder") { GroupBy::Folder } else { GroupBy::Key(key.clone()) };
         Ok(ReadOptions {
-            group_by: self.group_by.as_ref().map(named).or(self.group_pattern.clone().map(GroupBy::Pattern)),
+            group_by: GroupBy::new(self.group_by.as_deref(), self.group_pattern.as_deref())?,
             format: self.format,
             images: self.images.clone(),
             exif: self.exif,

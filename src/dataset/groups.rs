@@ -31,6 +31,17 @@ pub(super) fn named_by(value: &Value) -> Option<String> {
 }
 
 impl GroupBy {
+    /// From `--group-by` and `--group-pattern`.
+    pub fn new(key: Option<&str>, pattern: Option<&str>) -> Result<Option<Self>> {
+        Ok(match (key, pattern.map(|text| (text, Regex::new(text)))) {
+            (Some(_), Some(_)) => bail!("groups come from a key or from a pattern, and both were given"),
+            (Some(key), None) if key.eq_ignore_ascii_case("folder") => Some(Self::Folder),
+            (key, None) => key.map(|key| Self::Key(key.into())),
+            (None, Some((_, Ok(pattern)))) => Some(Self::Pattern(pattern)),
+            (None, Some((text, Err(error)))) => bail!("the group pattern {text:?} is no regular expression"; "{error}"),
+        })
+    }
+
     pub(super) fn key(by: Option<&Self>) -> &str {
         if let Some(Self::Key(key)) = by { key } else { GROUP }
     }

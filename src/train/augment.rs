@@ -18,8 +18,8 @@ use crate::text::{count, few};
 const NOISY: [f64; 2] = [40.0, 300.0];
 
 /// Noise takes more steps to learn through, so an epoch then shows about so many images, but none more than so often.
-const SHOWN: usize = 110;
-const MOST_PASSES: usize = 6;
+const SHOWN: usize = 50;
+const MOST_PASSES: usize = 3;
 
 /// A run with fewer images or epochs is too slight to try anything for.
 const LEAST_IMAGES: usize = 16;
@@ -101,9 +101,8 @@ impl Chooser<'_> {
             return plain.clone();
         }
         let distinct = self.data.labels().sets(self.images, Some(self.signatures), false).len() as f64;
-        let knob = |name: &str, default: f64| std::env::var(name).map_or(default, |v| v.parse().unwrap());
-        let noise = knob("K_NOISE", ((NOISY[1] / distinct).ln() / (NOISY[1] / NOISY[0]).ln()).clamp(0.0, 1.0));
-        let passes = knob("K_PASSES", SHOWN.div_ceil(self.images.len()).min(MOST_PASSES) as f64) as usize;
+        let noise = ((NOISY[1] / distinct).ln() / (NOISY[1] / NOISY[0]).ln()).clamp(0.0, 1.0);
+        let passes = SHOWN.div_ceil(self.images.len()).min(MOST_PASSES);
         Augmentation { noise, passes, ..plain.clone() }
     }
 

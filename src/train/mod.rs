@@ -233,7 +233,7 @@ impl<'a> Job<'a> {
         let resumption = resume::plan(run)?;
         if let Resumption::Finished(report) = resumption {
             self.progress.note(&format!("{} has finished, so there is nothing to train", self.dir.display()));
-            return Ok(report);
+            return Ok(*report);
         }
         let spec = Arc::clone(&run.spec);
         let shown = self.images.trained.repeat(run.manifest.augmentation.passes);

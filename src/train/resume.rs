@@ -13,7 +13,7 @@ pub(super) enum Resumption {
     /// The same, after the kept weights have been written again from the checkpoint.
     RestoreHead,
     /// It has finished, and only its checkpoint is gone.
-    Finished(TrainReport),
+    Finished(Box<TrainReport>),
 }
 
 #[derive(Deserialize)]
@@ -36,7 +36,7 @@ pub(super) fn plan(run: &Run) -> Result<Resumption> {
         if history.len() < run.spec.settings.epochs {
             bail!("{dir} has trained weights, but no {CHECKPOINT} to go on from"; "copy that file back, or {from_its_weights}");
         }
-        return Ok(Resumption::Finished(TrainReport::of(&history, run.parameters()?, 0)));
+        return Ok(Resumption::Finished(Box::new(TrainReport::of(&history, run.parameters()?, 0))));
     }
     let (_, State { step, history, .. }) = read_checked(&run.dir.join(CHECKPOINT))?;
     let best = history.iter().rfind(|epoch| epoch.best);

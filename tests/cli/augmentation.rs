@@ -83,7 +83,7 @@ fn an_augmented_run_resumes_to_the_same_bytes() {
         format!("{TRAIN} --epochs 4 --device cpu --set augmentation.noise=always --set augmentation.inverse=always");
     let report = sandbox.json(&format!("{train} --run whole"));
     assert_eq!(report["augmentation"]["noise"], 1.0);
-    assert!(log(&sandbox, "whole")[0]["images"].as_u64().unwrap() >= 100);
+    assert!(log(&sandbox, "whole")[0]["images"].as_u64().unwrap() > 30);
 
     let resumed = format!("{train} --run killed --set run.checkpoint_seconds=0 --resume");
     let mut killed = crate::lab::Running::new(sandbox.command(&resumed));

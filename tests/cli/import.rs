@@ -215,7 +215,8 @@ fn other_names_layouts_and_frames_give_the_same_features() {
     };
     let mut clean = arrays(&lab, 0);
     clean.retain(|key, _| !key.starts_with("annotated"));
-    let changed = |changes: &[(&str, &'static str, fn(usize, f32) -> f32)]| {
+    type Change = fn(usize, f32) -> f32;
+    let changed = |changes: &[(&str, &'static str, Change)]| {
         let mut arrays = clean.clone();
         for &(old, new, change) in changes {
             let (shape, values) = arrays.remove(old).unwrap();

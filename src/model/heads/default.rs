@@ -26,11 +26,7 @@ const PRIOR_WEIGHT: f64 = 0.3;
 const UNRELATED: f64 = -1.5;
 
 /// The standard deviation of the strongest noise on a prompt's embedding.
-const PROMPT_NOISE: f32 = 0.8;
-
-pub(crate) fn knob(name: &str, default: f64) -> f64 {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
-}
+const PROMPT_NOISE: f32 = 1.0;
 
 struct Spec {
     width: usize,
@@ -46,8 +42,6 @@ struct DefaultHead {
     prompts: Option<(Tensor, Linear)>,
     prompt_noise: Noise,
     features: Option<Linear>,
-    prior_weight: f64,
-    class_gain: f64,
     object_dropout: Dropout,
     /// An object as a subject, then as an object.
     roles: Linear,
@@ -79,16 +73,10 @@ impl HeadSpec for Spec {
         let (features, narrow, device) = (spec.layout.width, self.width / 2, builder.device);
         let (wide, embedding) = (Axis::Plain(self.width), Axis::Plain(narrow));
         let prompt_width = spec.scaling.prompt_mean.len();
-        let geometry_noise =
-            Vec::from_iter(PairGeometry::noise().iter().map(|most| most * (spec.noise * knob("K_GEO", 1.0)) as f32));
+        let noise = spec.noise as f32;
+        let geometry_noise = Vec::from_iter(PairGeometry::noise().iter().map(|most| most * noise));
         Box::new(DefaultHead {
-            prior_weight: knob("K_PRIOR0", PRIOR_WEIGHT) - knob("K_PRIOR", 0.2) * spec.noise,
-            class_gain: if prompt_width > 0 { 1.0 - knob("K_TABLE", 1.0) * spec.noise } else { 1.0 },
-            prompt_noise: Noise::new(
-                builder,
-                "prompt noise",
-                &vec![PROMPT_NOISE * (spec.noise * knob("K_PROMPT", 1.0)) as f32; prompt_width],
-            ),
+            prompt_noise: Noise::new(builder, "prompt noise", &vec![PROMPT_NOISE * noise; prompt_width]),
             geometry_noise: Noise::new(builder, "geometry noise", &geometry_noise),
             width: self.width as i64,
             classes: Embedding::new(builder, "classes", [Axis::Classes, embedding], Init::Within(0.17), Group::Weights),
@@ -107,16 +95,13 @@ impl HeadSpec for Spec {
 
 impl Head for DefaultHead {
     fn pair_values(&self, pairs: &PairInputs) -> Vec<Tensor> {
-        let start = pairs.prior().predicates.log().g_mul_scalar_(self.prior_weight).pad([1, 0], "constant", UNRELATED);
+        let start = pairs.prior().predicates.log().g_mul_scalar_(PRIOR_WEIGHT).pad([1, 0], "constant", UNRELATED);
         let geometry = self.geometry.iter().map(|(geometry, _)| geometry.describe(pairs));
         [pairs.role_rows(), start].into_iter().chain(geometry).collect()
     }
 
     fn encode(&self, objects: &Objects) -> Vec<Tensor> {
         let mut x = self.classes.forward(&objects.labels);
-        if self.class_gain != 1.0 {
-            x = x * self.class_gain;
-        }
         if let Some((prompts, project)) = &self.prompts {
             let prompts = prompts.index_select(0, &objects.labels);
             x = project.add_to(&x, &self.prompt_noise.forward(&prompts, objects.dropout_masks.as_ref()));
