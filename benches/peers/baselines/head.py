@@ -27,16 +27,11 @@ def weighted_cross_entropy(logits: Tensor, graphs: Graphs) -> Tensor:
     return cross_entropy(logits, graphs.targets, reduction="none") @ graphs.weights
 
 
-def pair_loss(logits: Tensor, graphs: Graphs) -> Tensor:
-    """The cross-entropy of each true predicate, in which a pair with several pays only once for being related."""
-    related = logits[:, 1:].logsumexp(1) - logits.logsumexp(1)
-    return weighted_cross_entropy(logits, graphs) + ((graphs.targets.sum(1) - 1) * related) @ graphs.weights
-
-
 class Baseline(nn.Module):
     def __init__(self, run: Run, grid_width: int) -> None:
         super().__init__()
         self.settings, self.slots = run.settings["head"], 1 + len(run.predicates)
+        self.accuracy = run.settings["loss"]["accuracy"]
         self.width, self.rate, self.feature_width = (
             self.settings["width"],
             self.settings["dropout"],
@@ -44,6 +39,14 @@ class Baseline(nn.Module):
         )
         self.mean, self.spread = constant(run.scaling["mean"]), constant(run.scaling["spread"])
         self.classifier = Classifier(run, self.feature_width, self.rate * 2 / 3)
+
+    def pair_loss(self, logits: Tensor, graphs: Graphs) -> Tensor:
+        """The cross-entropy of each true predicate, in which a pair with several pays only once for being related."""
+        related = logits[:, 1:].logsumexp(1) - logits.logsumexp(1)
+        costs = (graphs.targets.sum(1) - 1) * related
+        if self.accuracy:
+            costs = costs + self.accuracy * (graphs.targets[:, 1:] * (1 - logits[:, 1:].softmax(1))).sum(1)
+        return weighted_cross_entropy(logits, graphs) + costs @ graphs.weights
 
     def drop(self, x: Tensor) -> Tensor:
         return dropout(x, self.rate, self.training)

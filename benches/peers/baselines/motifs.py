@@ -8,7 +8,7 @@ from stored import Run
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_sequence
 
-from .head import Losses, WithContext, pair_loss, weighted_cross_entropy
+from .head import Losses, WithContext, weighted_cross_entropy
 from .layers import Mlp, RunningMeans, corners_centre_sides
 
 
@@ -47,7 +47,7 @@ class Motifs(InSequence):
     def forward(self, graphs: Graphs) -> tuple[Tensor, Losses]:
         (*_, z, again), order = self.inputs(graphs), right_to_left(graphs)
         logits = self.gated_union(self.out, self.roles(again, self.object_context(z, order), order), graphs)
-        return logits, {"pairs": pair_loss(logits, graphs)}
+        return logits, {"pairs": self.pair_loss(logits, graphs)}
 
 
 def four_boxes(graphs: Graphs) -> Tensor:
@@ -83,7 +83,7 @@ class CausalMotifs(InSequence):
         }
         logits = torch.stack(list(branches.values())).sum(0)
         losses = {name: weighted_cross_entropy(branch, graphs) for name, branch in branches.items()}
-        return logits, losses | {"pairs": pair_loss(logits, graphs)}
+        return logits, losses | {"pairs": self.pair_loss(logits, graphs)}
 
     def total_direct_effect(self, graphs: Graphs) -> Any:
         *_, z, again = self.inputs(graphs)

@@ -10,7 +10,7 @@ from stored import Run
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize, silu, softplus
 
-from .head import Baseline, Losses, pair_loss
+from .head import Baseline, Losses
 from .layers import PAIR_GEOMETRY, Attention, ClassEmbedding, Mlp, RunningMeans, Union, padded
 
 
@@ -74,7 +74,7 @@ class PeNet(Baseline):
         r, c = self.project(self.drop(r.relu())), self.prototypes()
         logits = self.log_scale.exp() * normalize(r) @ normalize(c).T
         margins = ((1 + leads(distances(r, c), graphs)).relu() * graphs.targets).sum(1)
-        return logits, {"pairs": pair_loss(logits, graphs), "pair_distance": margins @ graphs.weights}
+        return logits, {"pairs": self.pair_loss(logits, graphs), "pair_distance": margins @ graphs.weights}
 
     def losses_of_weights(self) -> Losses:
         c = self.prototypes()

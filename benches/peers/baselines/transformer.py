@@ -7,7 +7,7 @@ from recorded import Graphs
 from stored import Run
 from torch import Tensor, nn
 
-from .head import Losses, WithContext, pair_loss
+from .head import Losses, WithContext
 from .layers import Attention, Mlp, OverBothRoles, padded
 
 
@@ -50,4 +50,4 @@ class Transformer(WithContext):
         c = self.object_context(z, graphs.counts)
         roles = self.split(self.edge_context(torch.cat([again, c], 1), graphs.counts))
         logits = self.gated_union(self.out, roles, graphs) + self.direct(roles, graphs.pairs)
-        return logits, {"pairs": pair_loss(logits, graphs)}
+        return logits, {"pairs": self.pair_loss(logits, graphs)}

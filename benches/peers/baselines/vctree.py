@@ -10,7 +10,7 @@ from stored import Array, Run
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from .head import Losses, WithContext, pair_loss
+from .head import Losses, WithContext
 from .layers import padded
 
 
@@ -124,4 +124,4 @@ class VcTree(WithContext):
         trees = forest(scores.detach().numpy(), graphs.counts)
         d = self.edge_context(torch.cat([again, self.object_context(z, trees)], 1), trees)
         logits = self.gated_union(self.out, self.split(d).relu(), graphs)
-        return logits, {"pairs": pair_loss(logits, graphs), "tree": tree_loss(scores, is_pair, graphs)}
+        return logits, {"pairs": self.pair_loss(logits, graphs), "tree": tree_loss(scores, is_pair, graphs)}
