@@ -13,7 +13,7 @@ LIBTORCH_IN_USE = $(shell sed -n "s/^LIBTORCH = '''\(.*\)'''$$/\1/p" .cargo/conf
 # Tests run side by side, and OpenMP's spinning threads would starve each other.
 CARGO_TEST := OMP_NUM_THREADS=1 cargo test --locked --no-fail-fast
 
-.PHONY: demo setup test test-core test-python test-all lint install wheel bench
+.PHONY: demo setup test test-core test-python test-interop test-all lint install wheel bench
 .NOTPARALLEL:
 
 demo: setup
@@ -37,8 +37,11 @@ test-python: wheel
 	.venv/bin/python -m mypy.stubtest relcache --mypy-config-file python/tests/stubtest.ini
 	OMP_NUM_THREADS=1 RELCACHE_TEST_WHEEL="$$(realpath dist/*.whl)" .venv/bin/pytest
 
-test-all: test test-python $(VENV)
+# The tests that need Python's libraries or a browser.
+test-interop: setup $(VENV)
 	RELCACHE_TEST_PYTHON="$(CURDIR)/.venv/bin/python" $(CARGO_TEST) -- --include-ignored interop:: browser::
+
+test-all: test test-python test-interop
 
 lint: setup $(VENV)
 	cargo fmt --check

@@ -120,11 +120,11 @@ def detector(bench: Bench, architecture: str) -> str:
     return str(bench.kept("checkpoints", lambda path: bench.peer("random_checkpoints", path)) / architecture)
 
 
-def cache(bench: Bench, images: int) -> Path:
+def cache(bench: Bench, images: int, *flags: str) -> Path:
     """The scenes, repeated up to so many images, with random features."""
     return bench.kept(
-        f"cache-{tag(bench.options.scenes)}-{images}",
-        lambda path: bench.relcache("measure", "fill", scenes(bench), "--cache", path, "--images", images),
+        f"cache-{tag(bench.options.scenes)}-{images}{''.join(flags)}",
+        lambda path: bench.relcache("measure", "fill", scenes(bench), "--cache", path, "--images", images, *flags),
     )
 
 
@@ -132,9 +132,9 @@ def shards(folder: Path) -> list[Path]:
     return sorted((folder / "shards").glob("*.safetensors"))
 
 
-def warm_cache(bench: Bench, images: int) -> Path:
+def warm_cache(bench: Bench, images: int, *flags: str) -> Path:
     """The same, with its shards in the page cache."""
-    folder = cache(bench, images)
+    folder = cache(bench, images, *flags)
     for shard in shards(folder):
         shard.read_bytes()
     return folder

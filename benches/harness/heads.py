@@ -31,7 +31,7 @@ def repeat(bench: Bench, cache: Path, steps: int, *options: str) -> Figures:
 
 
 def check(bench: Bench, name: str, recipe: str, *settings: str) -> Row:
-    cache = data.cache(bench, 8 * CHECKED_STEPS)
+    cache = data.cache(bench, 8 * CHECKED_STEPS, "--grid")
     train(bench, recipe, cache, "head.dropout=0", *settings)
     found = repeat(bench, cache, CHECKED_STEPS, "--check")
     gaps = {kind: found[kind] for kind in ("logits", "losses", "gradients", "weights")}
@@ -46,7 +46,7 @@ def heads(bench: Bench) -> Iterator[Row]:
         raise Unavailable("these peers are for the CPU")
     yield from (check(bench, recipe, recipe) for recipe in RECIPES)
     yield check(bench, "motifs with clipped SGD", "motifs", *SGD)
-    cache = data.warm_cache(bench, min(bench.options.images, TIMED_IMAGES))
+    cache = data.warm_cache(bench, min(bench.options.images, TIMED_IMAGES), "--grid")
     for recipe in RECIPES:
         ours, theirs = bench.in_turn(
             {recipe: partial(train, bench, recipe, cache), f"{recipe}-pytorch": partial(repeat, bench, cache, 0)}

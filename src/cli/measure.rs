@@ -23,6 +23,9 @@ pub(super) enum Command {
         cache: PathBuf,
         #[arg(long)]
         images: usize,
+        /// With the grid of features that some heads read
+        #[arg(long)]
+        grid: bool,
     },
     /// Time one epoch of the loader alone
     Loader {
@@ -67,8 +70,14 @@ pub(super) enum Command {
 impl Command {
     pub fn run(self, terminal: &Terminal) -> Result<ExitCode> {
         match self {
-            Self::Fill { dataset, cache, images } => {
-                measure::fill(&dataset::read(&dataset, &Default::default(), terminal)?, &cache, images, terminal)?;
+            Self::Fill { dataset, cache, images, grid } => {
+                measure::fill(
+                    &dataset::read(&dataset, &Default::default(), terminal)?,
+                    &cache,
+                    images,
+                    grid,
+                    terminal,
+                )?;
             }
             Self::Loader { cache, batch_size, features_only } => {
                 output::json(&measure::time_loader(&cache, batch_size, features_only, terminal)?)?;

@@ -16,12 +16,13 @@ use crate::scene::{BBox, Scene, TRAIN};
 const WIDTH: usize = 768;
 const EMBEDDING: usize = 512;
 const DETECTIONS: usize = 48;
+const GRID_SIDE: usize = 6;
 
 /// Each image's features are a window into this many random values.
 const STRIP: usize = 1 << 23;
 
 /// Repeats the dataset's scenes up to `images`, all in the train split.
-pub(crate) fn fill(dataset: &Dataset, dir: &Path, images: usize, progress: &dyn Progress) -> Result<()> {
+pub(crate) fn fill(dataset: &Dataset, dir: &Path, images: usize, grid: bool, progress: &dyn Progress) -> Result<()> {
     let usable = dataset.scenes.iter().filter(|scene| scene.size.is_some() && !scene.relations.is_empty());
     let renamed =
         |(scene, i): (&Scene, usize)| Scene { image: format!("{i:07}.jpg"), split: TRAIN.into(), ..scene.clone() };
@@ -44,8 +45,9 @@ pub(crate) fn fill(dataset: &Dataset, dir: &Path, images: usize, progress: &dyn 
     };
 
     let origin = Origin { name: "random features".into(), architecture: "random".into(), ..Origin::none() };
-    let header =
-        Header::new(origin, Layout { width: WIDTH, annotated: true, ..Default::default() }, Storage::F16, dataset.exif);
+    let (grid_side, grid_width) = if grid { (GRID_SIDE, WIDTH) } else { (0, 0) };
+    let layout = Layout { width: WIDTH, annotated: true, grid_side, grid_width, ..Default::default() };
+    let header = Header::new(origin, layout, Storage::F16, dataset.exif);
     let writer = Writer::open(dir, &header, Part::WHOLE, String::new(), progress)?;
     let mut shards = writer.shards(&vocabulary.classes, 256)?;
     progress.begin("filling", images as u64, "images");
@@ -54,7 +56,8 @@ pub(crate) fn fill(dataset: &Dataset, dir: &Path, images: usize, progress: &dyn 
         let detections = detect(scene, vocabulary.classes.len(), &mut random);
         let mut window = |rows: usize| strip[random.below(STRIP - rows * WIDTH)..][..rows * WIDTH].to_vec();
         let (detection_features, annotated_features) = (window(DETECTIONS), window(annotated.len()));
-        let features = ImageFeatures { detections, detection_features, annotated_features, grid: Vec::new() };
+        let grid = if grid { window(grid_side.pow(2)) } else { Vec::new() };
+        let features = ImageFeatures { detections, detection_features, annotated_features, grid };
         shards.push(Entry { name: scene.image.clone(), photo: String::new(), size, annotated, features })?;
         progress.advance(1);
     }

@@ -33,7 +33,7 @@ fn filled(dir: &Path, images: usize, objects: usize) {
     }
     let scenes = dir.join("scenes.jsonl");
     std::fs::write(&scenes, lines.iter().map(|line| format!("{line}\n")).collect::<String>()).unwrap();
-    fill(&dataset::read(&scenes, &Default::default(), &()).unwrap(), &dir.join("cache"), images, &()).unwrap();
+    fill(&dataset::read(&scenes, &Default::default(), &()).unwrap(), &dir.join("cache"), images, false, &()).unwrap();
 }
 
 /// The steps of one epoch of the default recipe, and their counts.

@@ -8,9 +8,13 @@ use crate::lab::Running;
 use crate::lamps::{self, QUICK, cached, crowd, graphs, lines, log};
 use crate::support::{Sandbox, assert_says};
 
+/// These have the head of another recipe, and differ from it in settings alone.
+const VARIANTS: [&str; 3] = ["balanced", "causal_motifs", "reldn_no_spt"];
+
 fn recipes() -> Vec<String> {
     let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/configs")).unwrap();
-    Vec::from_iter(files.map(|file| file.unwrap().path().file_stem().unwrap().to_str().unwrap().to_owned()))
+    let names = files.map(|file| file.unwrap().path().file_stem().unwrap().to_str().unwrap().to_owned());
+    names.filter(|name| !VARIANTS.contains(&name.as_str())).collect()
 }
 
 #[test]

@@ -73,7 +73,9 @@ fn a_vocabulary_of_1700_classes_and_300_predicates_fits() {
 #[test]
 fn doctor_and_a_missing_gpu_say_what_is_wrong() {
     let sandbox = Sandbox::new();
-    let without_gpus = |arguments| crate::support::run(sandbox.command(arguments).env("CUDA_VISIBLE_DEVICES", ""));
+    let without_gpus = |arguments| {
+        crate::support::run(sandbox.command(arguments).env("CUDA_VISIBLE_DEVICES", "").env_remove("LD_LIBRARY_PATH"))
+    };
     assert_says(&without_gpus("doctor").stdout, &["libtorch", "2.11.0", "cuda", "not available", "NVIDIA driver"]);
     let refused = without_gpus("train --cache cache --run a --device cuda");
     assert_eq!(refused.status, Some(1));

@@ -116,17 +116,23 @@ fn every_flag_that_a_message_names_exists() {
             .map(str::to_owned)
             .collect()
     };
-    let commands =
-        ["extract", "train", "eval", "predict", "score", "compare", "report", "inspect", "import", "compact", "demo"];
+    let commands = [
+        "extract", "train", "eval", "predict", "score", "compare", "report", "inspect", "import", "compact", "demo",
+        "sweep",
+    ];
     let mut known = flags(&commands.map(|command| lab.ok(&format!("{command} --help")).stdout).concat());
-    // These are Slurm's.
-    known.extend(["--array", "--pty"].map(String::from));
+    // The first two are Slurm's, and help does not list the others.
+    known.extend(["--array", "--pty", "--worker", "--batch-size"].map(String::from));
     let sources = walkdir::WalkDir::new(concat!(env!("CARGO_MANIFEST_DIR"), "/src")).into_iter().map(Result::unwrap);
     let is_test = |path: &std::path::Path| path.ends_with("reference.rs") || path.ends_with("tests.rs");
     let is_product = |path: &std::path::Path| path.extension().is_some_and(|end| end == "rs") && !is_test(path);
     for file in sources.filter(|file| is_product(file.path())) {
         let named = flags(&std::fs::read_to_string(file.path()).unwrap());
-        assert!(named.is_subset(&known), "{}: {:?}", file.path().display(), named.difference(&known));
+        // A message may put a flag together from its start and a word.
+        let exists =
+            |flag: &String| known.iter().any(|own| own == flag || flag.ends_with('-') && own.starts_with(flag));
+        let unknown = Vec::from_iter(named.iter().filter(|flag| !exists(flag)));
+        assert!(unknown.is_empty(), "{}: {unknown:?}", file.path().display());
     }
 }
 
