@@ -57,7 +57,9 @@ def run(model: Any, processor: Any, picture: Image.Image, resize: bool) -> Any:
     if model.config.model_type.startswith("dinov2"):
         # The processor's resizing and cropping are for classification.
         return model.base_model(**processor(images=picture, do_resize=False, do_center_crop=False, return_tensors="pt"))
-    pixels = processor.image_processor(images=picture, do_resize=resize, return_tensors="pt")
+    # OWLv2's processor fails with do_resize=False, so it is given the picture's own size.
+    size = {} if resize else {"size": {"height": picture.height, "width": picture.width}}
+    pixels = processor.image_processor(images=picture, **size, return_tensors="pt")
     return model(**processor(text=PROMPTS, return_tensors="pt"), **pixels, interpolate_pos_encoding=True)
 
 
