@@ -45,7 +45,8 @@ def describe_pairs(subjects: Array, objects: Array) -> Array:
     union = np.maximum(np.maximum(s2, o2) - np.minimum(s1, o1), THINNEST)
     shared, near, far = np.minimum(s2, o2) - np.maximum(s1, o1), o1 - s1, o2 - s2
     shift, inside, over_s, over_o = (o1 + o2 - s1 - s2) / 2, np.maximum(shared, 0), np.log(union / s), np.log(union / o)
-    distance = np.hypot(shift[:, :1], shift[:, 1:]) + 1e-6
+    # This is rounded as relcache rounds it, which shows in the direction where two centres all but coincide.
+    distance = np.linalg.norm((o1 + o2 - (s1 + s2)) / 2, axis=1, keepdims=True) + 1e-6
     axes = [np.arcsinh(shift / s), np.arcsinh(shift / o), over_s - over_o, over_s, over_o]
     axes += [4 * shift, 1.5 * shift / distance, 4 * np.abs(shift) / union - 1]
     axes += [2 * near / union, 2 * far / union, np.arcsinh(10 * near), np.arcsinh(10 * far)]
