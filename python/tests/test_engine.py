@@ -96,10 +96,11 @@ def test_objects_in_use_work_in_a_child_process(run, cache, dataset, method):
 
 
 def test_ctrl_c_saves_a_run_that_then_resumes(cache_path, tmp_path):
+    options = {"epochs": 40, "settings": {"head.width": 16, "augmentation": {"noise": "always", "inverse": "never"}}}
     script = f"""
 import relcache
 try:
-    relcache.train({str(cache_path)!r}, {str(tmp_path / "broken")!r}, epochs=40)
+    relcache.train({str(cache_path)!r}, {str(tmp_path / "broken")!r}, **{options!r})
 except KeyboardInterrupt:
     print("interrupted")
 """
@@ -109,7 +110,7 @@ except KeyboardInterrupt:
         assert (process.communicate()[0], process.returncode) == (b"interrupted\n", 0)
     assert len(relcache.Run(tmp_path / "broken").history) < 40
     runs = [
-        relcache.train(cache_path, tmp_path / name, epochs=40, resume=True, progress=False) for name in ("broken", "a")
+        relcache.train(cache_path, tmp_path / name, **options, resume=True, progress=False) for name in ("broken", "a")
     ]
     assert len({(run.path / "head.safetensors").read_bytes() for run in runs}) == 1
 

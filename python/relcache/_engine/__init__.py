@@ -11,8 +11,10 @@ from ..errors import EngineError
 _libtorch.load()
 try:
     from . import _native as native
-except ImportError as error:
-    raise EngineError(f"relcache's engine does not load with the installed torch: {error}", _libtorch.INSTALL) from None
+except ImportError:
+    raise EngineError(
+        f"relcache's engine does not load with the installed torch: {sys.exc_info()[1]}", _libtorch.INSTALL
+    ) from None
 atexit.register(native.finish, Listener())
 
 __all__ = ["compute", "listener", "native"]
