@@ -17,7 +17,7 @@ const WHOLE: usize = 1_000_000;
 fn spec(data: &LabelledCache, recipe: &str, set: &str) -> ModelSpec {
     let options = TrainOptions {
         config: Some(recipe.into()),
-        set: vec![set.into(), "head.width=16".into()],
+        set: set.split("; ").chain(["head.width=16"]).map(String::from).collect(),
         ..Default::default()
     };
     ModelSpec::for_training(layers(&options, None).unwrap().resolve().unwrap(), data, &IMAGES).unwrap()
@@ -98,7 +98,9 @@ fn the_gradient_is_that_of_the_loss() {
     let dir = tempfile::tempdir().unwrap();
     let data = random_data(dir.path(), Storage::F16);
     // The other heads stop some gradients on purpose, so `benches/peers` checks theirs against PyTorch's.
-    let plain = ["default", "motifs", "causal_motifs", "transformer"].map(|recipe| (recipe, "sampling.positives=8"));
+    // With few pairs, one ReLU that changes sides would show in the measured slope.
+    let many = "sampling.positives=8; sampling.negatives=96";
+    let plain = ["default", "motifs", "causal_motifs", "transformer"].map(|recipe| (recipe, many));
     for (recipe, set) in plain.into_iter().chain([("reldn", "loss.contrastive=[0, 0, 0]")]) {
         let spec = spec(&data, recipe, set);
         let gradient = step(&spec, &data, learner(&spec, &data, WHOLE)).gradient;
