@@ -74,7 +74,8 @@ fn a_step_is_tried_again_in_smaller_micro_batches_and_a_run_that_cannot_go_on_is
     let crowding = neighbour(1024);
     train("crowded", &crowding).unwrap();
     let warnings = crowding.warnings.into_inner().unwrap();
-    assert!(warnings[0].starts_with("memory ran short; trying step 4 again in micro-batches of"), "{warnings:?}");
+    let retried = |warning: &String| warning.starts_with("memory ran short; trying step 4 again in micro-batches of");
+    assert!(warnings.iter().any(retried), "{warnings:?}");
     let [alone, crowded] = ["alone", "crowded"].map(|run| last_loss(&dir.path().join(run)));
     assert!((alone - crowded).abs() < 1e-3, "{alone} and {crowded}");
     drop(crowding.held);

@@ -89,9 +89,11 @@ impl Limit {
     }
 
     /// The most [`Size::input_bytes`] in an upload. Inputs take about a quarter of what activations do, so it holds
-    /// several usual micro-batches, or a large one with room to spare.
+    /// several usual micro-batches. It holds one, with room to spare, of a large limit or of the smallest, where
+    /// memory matters more than the number of uploads.
     pub fn input_bytes(self) -> usize {
-        (2 * self.step_bytes().min(USUAL_BYTES)).max(self.step_bytes() / 2)
+        let several = if self.pairs > FEWEST_PAIRS { 2 * self.step_bytes().min(USUAL_BYTES) } else { 0 };
+        several.max(self.step_bytes() / 2)
     }
 
     /// The most pairs that are ranked at once.

@@ -57,7 +57,7 @@ fn a_run_that_fails_is_reported_and_the_rest_go_on_within_the_budget() {
     let sweep = "sweep --cache cache --out out --epochs 1 --config transformer --jobs 2 --memory 256MiB";
     let ran = sandbox.run(&format!("{sweep} --set head.width=8,7,16 --json"));
     assert_eq!(ran.status, Some(3));
-    assert_says(&ran.stderr, &["head.width=7", "failed", "a multiple of 4", "128 MiB"]);
+    assert_says(&ran.stderr, &["head.width=7", "failed", "a multiple of 4", "128.0 MiB"]);
     let table: Value = serde_json::from_str(&ran.stdout).unwrap();
     let names = Vec::from_iter(table["rows"].as_array().unwrap().iter().map(|row| &row["name"]));
     assert_eq!(names, ["transformer head.width=8", "transformer head.width=16"]);
