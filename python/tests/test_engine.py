@@ -97,8 +97,10 @@ def test_objects_in_use_work_in_a_child_process(run, cache, dataset, method):
 
 def test_ctrl_c_saves_a_run_that_then_resumes(cache_path, tmp_path):
     options = {"epochs": 40, "settings": {"head.width": 16, "augmentation": {"noise": "always", "inverse": "never"}}}
+    # A shell's background job inherits an ignored SIGINT, and Python then installs no handler of its own.
     script = f"""
-import relcache
+import relcache, signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
     relcache.train({str(cache_path)!r}, {str(tmp_path / "broken")!r}, **{options!r})
 except KeyboardInterrupt:
