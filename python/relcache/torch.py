@@ -138,6 +138,9 @@ def merge(evaluator: Evaluator, group: Any = None) -> Evaluator:
     if distributed.is_available() and distributed.is_initialized():
         states: list[Any] = [None] * distributed.get_world_size(group)
         distributed.all_gather_object(states, evaluator._inner.state(), group)
+        # This is often a script's last exchange, and a gloo thread that frees its tensors while Python exits aborts the
+        # process. Waiting here gives it the interpreter's lock in time.
+        distributed.barrier(group)
         for state in states:
             evaluator._inner.merge(state)
     return evaluator
