@@ -31,8 +31,10 @@ impl Progress for Neighbour {
 
 fn cache_of_boxes(dir: &Path) {
     let scene = |i: usize| {
+        // Images with the very same boxes would count as one.
+        let top = i as f64 / 10.0;
         let objects =
-            (0..8).map(|j| json!({"label": format!("c{}", (i + j) % 3), "box": [j * 9, i % 7, j * 9 + 20, 50 + j]}));
+            (0..8).map(|j| json!({"label": format!("c{}", (i + j) % 3), "box": [j * 9, top, j * 9 + 20, 50 + j]}));
         let relations = (1..8).map(|j| json!({"subject": j, "predicate": format!("p{}", j % 4), "object": j - 1}));
         let scene = json!({
             "image": format!("{i}.jpg"), "split": "train", "width": 100, "height": 100,
@@ -74,8 +76,7 @@ fn a_step_is_tried_again_in_smaller_micro_batches_and_a_run_that_cannot_go_on_is
     let crowding = neighbour(1024);
     train("crowded", &crowding).unwrap();
     let warnings = crowding.warnings.into_inner().unwrap();
-    let retried = |warning: &String| warning.starts_with("memory ran short; trying step 4 again in micro-batches of");
-    assert!(warnings.iter().any(retried), "{warnings:?}");
+    assert!(warnings[0].starts_with("memory ran short; trying step 4 again in micro-batches of"), "{warnings:?}");
     let [alone, crowded] = ["alone", "crowded"].map(|run| last_loss(&dir.path().join(run)));
     assert!((alone - crowded).abs() < 1e-3, "{alone} and {crowded}");
     drop(crowding.held);
